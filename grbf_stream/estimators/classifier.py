@@ -1,0 +1,145 @@
+"""The classifier."""
+
+import math
+from collections import OrderedDict
+from typing import Any
+
+import numpy as np
+from river import base
+from river.utils import dataframe
+
+from grbf_stream.errors import InputError
+from grbf_stream.estimators.common import NO_TIME, ONE_TO_ASK, ONE_TO_LEARN, DensityEstimator, with_nones
+from grbf_stream.kernels.batch import ASK, LEARN, UNLABELLED
+from grbf_stream.kernels.state import Doubles, Ints
+from grbf_stream.models.classifier import Classes, ClassifierModel
+from grbf_stream.models.fields import Rule
+from grbf_stream.models.lengths import Length
+
+AWAITED = 1024  # predictions whose votes are kept for a label that comes late
+
+
+class GRBFClassifier(DensityEstimator, base.Classifier):
+    """Names the state that a sample is in, and scores its novelty.
+
+    It needs no scaler, class list or number of neurons. Features may be numbers, booleans or text. Features and
+    classes may appear at any time, and a label of None teaches what can be learned without one.
+
+    Parameters
+    ----------
+    anneal
+        How long the annealing lasts: a count of samples, or a span such as `"2h"` of the times given as `t`.
+    rule
+        How fields learn: `"moments"`, `"published"` (rules 33, 39 and 45 with partial local PCA), or `"auto"`,
+        which takes the moments up to 64 features.
+
+    Examples
+    --------
+    >>> from river import datasets, evaluate, metrics
+    >>> from grbf_stream import GRBFClassifier
+    >>> accuracy = evaluate.progressive_val_score(datasets.ImageSegments(), GRBFClassifier(), metrics.Accuracy())
+    >>> accuracy.get() > 0.92
+    True
+    """
+
+    def __init__(self, anneal: int | str = 200, rule: Rule = "auto") -> None:
+        super().__init__(anneal, rule)
+        self._classes = Classes()
+        self._model = ClassifierModel.new(Length.parse(anneal), rule)
+        self._label = np.array([UNLABELLED])
+        self._awaited: OrderedDict[bytes, bytes] = OrderedDict()
+        self._last_asked: bytes | None = None
+        self._fit_model()
+
+    @property
+    def _multiclass(self) -> bool:
+        return True
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_last_asked": None, "_ballots": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._ballots = self._model.state.ballots
+
+    def predict_proba_one(self, x: dict[Any, Any], **kwargs: Any) -> dict[Any, float]:
+        if not self._classes.labels:
+            return {}
+        packed = self._pack(x)
+        self._model.run(self._row(packed), NO_TIME, self._label, ONE_TO_ASK, self._answer)
+        self._last_asked = packed
+        self._awaited[packed] = self._ballots.tobytes()
+        if len(self._awaited) > AWAITED:
+            self._awaited.popitem(last=False)
+        return dict(zip(self._classes.labels, self._answer.tolist()[0], strict=True))
+
+    def learn_one(self, x: dict[Any, Any], y: Any, t: Any = None) -> None:
+        """Learn a sample, with its label or None. `t` is its time, in seconds or as a datetime."""
+        times, label = self._times(t), self._classes.index.get(y)
+        if label is None:
+            y = _label(y)
+            new = self._classes.unknown([y])
+        packed = self._admit(x)
+        if label is None:
+            self._add_classes(new)
+            label = self._classes.index[y]
+        state, votes = self._model.state, self._awaited.pop(packed, None)
+        if packed == self._last_asked:
+            state.has_voted = 1
+        elif votes and label != UNLABELLED:
+            # The pool is judged on the votes as they were cast, so it learns to distrust what goes stale.
+            state.earlier.flat, state.is_late = np.frombuffer(votes, np.float32), 1
+        self._last_asked, self._label[0], row = None, label, self._row(packed)
+        self._model.run(row, times, self._label, ONE_TO_LEARN, self._answer)
+        self._density.run(row, times, ONE_TO_LEARN, self._scores)
+
+    def learn_many(self, X: Any, y: Any = None) -> None:
+        """`learn_one` for each row of a data frame. Missing labels, or no `y`, leave rows unlabelled."""
+        frame = dataframe.into_frame(X)
+        labels = [None] * len(frame) if y is None else with_nones(dataframe.into_series(y))
+        if len(labels) != len(frame):
+            raise InputError(f"X has {len(frame)} rows but y has {len(labels)} labels")
+        self._classes.unknown(labels)
+        for stretch, rows in self._admit_many(frame):
+            self._add_classes(self._classes.unknown(labels[stretch]))
+            self._run_model(rows, self._classes.numbers(labels[stretch]), LEARN)
+            self._run_density(rows, LEARN)
+
+    def predict_proba_many(self, X: Any) -> Any:
+        """`predict_proba_one` for each row of a data frame, with a column for each class."""
+        frame = dataframe.into_frame(X)
+        return dataframe.to_native_frame(self._ask(frame), like=frame, columns=self._classes.labels)
+
+    def predict_many(self, X: Any) -> Any:
+        """`predict_one` for each row of a data frame."""
+        frame, labels = dataframe.into_frame(X), self._classes.labels
+        found = [labels[k] for k in self._ask(frame).argmax(1).tolist()] if labels else [None] * len(frame)
+        return dataframe.to_native_series(found, name=None, like=frame)
+
+    def _ask(self, frame: Any) -> Doubles:
+        return self._run_model(self._arrange(frame), np.full(len(frame), UNLABELLED), ASK)
+
+    def _run_model(self, rows: Doubles, labels: Ints, mode: int) -> Doubles:
+        self._last_asked, answers = None, np.empty((len(rows), len(self._classes) if mode == ASK else 0))
+        self._model.run(rows, np.full(len(rows), math.nan), labels, np.full(len(rows), mode), answers)
+        return answers
+
+    def _widen(self, names: list[Any]) -> None:
+        if names:
+            super()._widen(names)
+            self._fit_model()
+
+    def _add_classes(self, labels: list[Any]) -> None:
+        if labels:
+            self._classes.add(labels)
+            self._fit_model()
+
+    def _fit_model(self) -> None:
+        self._model.fit_to(len(self._columns), len(self._classes))
+        self._answer = np.zeros((1, len(self._classes)))
+        self._ballots, self._last_asked = self._model.state.ballots, None
+        self._awaited.clear()
+
+
+def _label(y: Any) -> Any:
+    return None if isinstance(y, float) and math.isnan(y) else y

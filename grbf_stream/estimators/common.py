@@ -1,0 +1,126 @@
+"""What both estimators have: River's samples as rows, and the density that scores their novelty."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+from river.utils import dataframe
+
+from grbf_stream.errors import InputError
+from grbf_stream.kernels import batch
+from grbf_stream.kernels.batch import ASK, LEARN
+from grbf_stream.kernels.state import Doubles
+from grbf_stream.models.categories import as_numbers
+from grbf_stream.models.columns import Columns
+from grbf_stream.models.density import DensityModel
+from grbf_stream.models.fields import Rule
+from grbf_stream.models.lengths import Length
+
+ONE_TO_LEARN, ONE_TO_ASK, NO_TIME = np.array([LEARN]), np.array([ASK]), np.array([math.nan])
+
+
+class DensityEstimator:
+    def __init__(self, anneal: int | str = 200, rule: Rule = "auto") -> None:
+        self.anneal, self.rule = anneal, rule
+        self._columns = Columns()
+        self._categories: dict[Any, list[str]] = {}
+        self._density = DensityModel.new(Length.parse(anneal), rule)
+        self._scores = np.zeros((1, batch.SCORES))
+
+    def score_one(self, x: dict[Any, Any]) -> float:
+        """How novel `x` is, from 0 to 1. Half of the normal samples score under 0.1, and nine in ten under 0.3."""
+        return self._score(x, batch.NOVELTY)
+
+    def log_likelihood_one(self, x: dict[Any, Any]) -> float:
+        """ln A(x), with each feature measured in its own standard deviations."""
+        return self._score(x, batch.LOG_LIKELIHOOD)
+
+    def score_many(self, X: Any) -> Any:
+        """`score_one` for each row of a data frame."""
+        frame = dataframe.into_frame(X)
+        scores = self._run_density(self._arrange(frame), ASK)
+        return dataframe.to_native_series(scores[:, batch.NOVELTY], name="novelty", like=frame)
+
+    @property
+    def moving_log_likelihood(self) -> float:
+        """The moving average of ln A(x) over the last few learned samples."""
+        return self._density.state.moving
+
+    def threshold(self, alpha: float) -> float:
+        """ε(α): the log-likelihood that a share `alpha` of normal samples fall below."""
+        return self._density.threshold(alpha)
+
+    def _score(self, x: dict[Any, Any], column: int) -> float:
+        self._density.run(self._row(self._pack(x)), NO_TIME, ONE_TO_ASK, self._scores)
+        return self._scores.item(column)
+
+    def _pack(self, x: dict[Any, Any]) -> bytes:
+        return self._columns.pack_exact(x) or self._columns.pack(as_numbers(x, self._categories)[0])
+
+    def _admit(self, x: dict[Any, Any]) -> bytes:
+        """Like `_pack`, but new features get columns."""
+        if packed := self._columns.pack_exact(x):
+            return packed
+        numbers, categories = as_numbers(x, self._categories)
+        self._widen(self._columns.unknown(numbers))
+        for feature, value in categories:
+            self._categories.setdefault(feature, []).append(value)
+        return self._columns.pack(numbers)
+
+    def _widen(self, names: list[Any]) -> None:
+        if names:
+            self._columns.add(names)
+            self._density.fit_to(len(self._columns))
+
+    @staticmethod
+    def _row(packed: bytes) -> Doubles:
+        return np.ndarray((1, len(packed) // 8), np.float64, bytearray(packed))
+
+    def _times(self, t: Any) -> Doubles:
+        if t is None:
+            return NO_TIME
+        try:
+            return np.array([t.timestamp() if hasattr(t, "timestamp") else float(t)])
+        except (TypeError, ValueError):
+            raise InputError(f"t must be seconds or a datetime, not {t!r}") from None
+
+    def _arrange(self, frame: nw.DataFrame[Any]) -> Doubles:
+        if _is_numeric(frame):
+            return self._columns.arrange(frame.columns, dataframe.to_numpy(frame))
+        rows = [np.frombuffer(self._pack(x)) for x in _samples(frame)]
+        return np.reshape(rows, (len(frame), len(self._columns)))
+
+    def _admit_many(self, frame: nw.DataFrame[Any]) -> Iterator[tuple[slice, Doubles]]:
+        """Yield the frame in stretches, each with columns for the features seen up to its end."""
+        if not _is_numeric(frame):
+            for i, x in enumerate(_samples(frame)):
+                yield slice(i, i + 1), self._row(self._admit(x))
+            return
+        values = dataframe.to_numpy(frame)
+        for stretch, names in self._columns.stretches(frame.columns, values):
+            self._widen(names)
+            yield stretch, self._columns.arrange(frame.columns, values[stretch])
+
+    def _run_density(self, rows: Doubles, mode: int) -> Doubles:
+        scores = np.empty((len(rows), batch.SCORES))
+        self._density.run(rows, np.full(len(rows), math.nan), np.full(len(rows), mode), scores)
+        return scores
+
+
+def _is_numeric(frame: nw.DataFrame[Any]) -> bool:
+    return all(kind.is_numeric() or kind == nw.Boolean for kind in frame.schema.values())
+
+
+def _samples(frame: nw.DataFrame[Any]) -> Iterator[dict[Any, Any]]:
+    columns = [with_nones(frame.get_column(name)) for name in frame.columns]
+    return (dict(zip(frame.columns, row, strict=True)) for row in zip(*columns, strict=True))
+
+
+def with_nones(series: nw.Series[Any]) -> list[Any]:
+    """A series' values, with None for each library's own way to say that one is missing."""
+    values = series.to_list()
+    for i in np.flatnonzero(series.is_null().to_numpy()):
+        values[i] = None
+    return values

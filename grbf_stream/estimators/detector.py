@@ -1,0 +1,46 @@
+"""The novelty detector."""
+
+from typing import Any
+
+from river import base
+from river.utils import dataframe
+
+from grbf_stream.estimators.common import ONE_TO_LEARN, DensityEstimator
+from grbf_stream.kernels.batch import LEARN
+
+
+class GRBFDetector(DensityEstimator, base.AnomalyDetector):
+    """Scores how unlike the stream so far a sample is.
+
+    It needs no scaler. Features may be numbers, booleans or text, and may come and go. It keeps adapting, so a
+    lasting change becomes normal in time; the daemon's frozen reference is for streams where it must not.
+
+    Parameters
+    ----------
+    anneal
+        How long the annealing lasts: a count of samples, or a span such as `"2h"` of the times given as `t`.
+    rule
+        How fields learn: `"moments"`, `"published"` (rules 33, 39 and 45 with partial local PCA), or `"auto"`,
+        which takes the moments up to 64 features.
+
+    Examples
+    --------
+    >>> from river import datasets, metrics
+    >>> from grbf_stream import GRBFDetector
+    >>> detector, auc = GRBFDetector(), metrics.RollingROCAUC(window_size=2000)
+    >>> for x, is_anomaly in datasets.Shuttle().take(3000):
+    ...     auc.update(is_anomaly, detector.score_one(x))
+    ...     detector.learn_one(x)
+    >>> auc.get() > 0.97
+    True
+    """
+
+    def learn_one(self, x: dict[Any, Any], t: Any = None) -> None:
+        """Learn a sample. `t` is its time, in seconds or as a datetime."""
+        times = self._times(t)
+        self._density.run(self._row(self._admit(x)), times, ONE_TO_LEARN, self._scores)
+
+    def learn_many(self, X: Any) -> None:
+        """`learn_one` for each row of a data frame."""
+        for _, rows in self._admit_many(dataframe.into_frame(X)):
+            self._run_density(rows, LEARN)

@@ -1,0 +1,18 @@
+"""What travels with a batch of rows: each row's mode and label on the way in, and its scores on the way out."""
+
+LEARN = 0  # score the row, then learn it
+FROZEN = 1  # score it and alert on it, but learn nothing
+ASK = 2  # score it, and change nothing
+
+UNLABELLED = -1
+
+# The density fills the first five columns, and the watch revises them and adds its own.
+LOG_LIKELIHOOD = 0
+NOVELTY = 1
+MOVING = 2  # the moving average of the log-likelihood
+THRESHOLD = 3  # for the moving average
+TYPICAL = 4  # the median log-likelihood
+LEVEL = 5  # the strongest sign of a fault: 0 is typical, and above 1 an alert opens
+STATE = 6  # the reference's state that the row is in
+ALERT = 7  # 1 while an alert is open
+SCORES = 8

@@ -1,0 +1,77 @@
+"""How kernels are compiled and cached."""
+
+import contextlib
+import functools
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numba
+from numba.core import compiler, types
+from numba.core.codegen import JITCodeLibrary
+from numba.core.registry import cpu_target
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import lower_builtin
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# No fast-math: NaN marks a missing value, and sums keep their order so that answers repeat bit for bit.
+# No reference counts: Python owns every array for the length of a call.
+OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+# numba's cache misses an edit to a callee in another file. Every cached kernel takes a state, so naming the
+# states' types after all the sources makes any edit a new signature.
+SOURCES_DIGEST = hashlib.sha256(
+    b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+).hexdigest()[:12]
+
+
+class _Unfinished(JITCodeLibrary):
+    """LLVM code that is only ever linked into a kernel, where it is optimised and assembled once.
+
+    numba would do both for every step, again at each level of calls, which trebles the first start.
+    """
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+def step(function: Function) -> Function:
+    """Let kernels call `function`, with positional arguments. Python can call it only if it uses no lanes."""
+
+    @functools.cache
+    def compiled(*kinds: Any) -> Any:
+        flags = compiler.Flags()
+        cpu_target.options.parse_as_flags(flags, OPTIONS | {"no_cpython_wrapper": True})
+        flags.no_compile = True
+        typing, target = cpu_target.typing_context, cpu_target.target_context
+        library = _Unfinished(target.codegen(), function.__qualname__)
+        return compiler.compile_extra(typing, target, function, kinds, None, flags, {}, library)
+
+    class Typer(AbstractTemplate):
+        key = function
+
+        def generic(self, kinds: Any, keywords: Any) -> Any:
+            return compiled(*map(types.unliteral, kinds)).signature
+
+    infer_global(function, types.Function(Typer))
+
+    @lower_builtin(function, types.VarArg(types.Any))
+    def call(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        result = compiled(*signature.args)
+        context.add_linking_libs([result.library])
+        return context.call_internal(builder, result.fndesc, signature, values)
+
+    return function
+
+
+def kernel(function: Function) -> Function:
+    """Compile `function` as an entry point for Python, cached on disk wherever a folder is writable."""
+    compiled = numba.njit(nogil=True, **OPTIONS)(function)
+    with contextlib.suppress(RuntimeError):
+        compiled.enable_caching()
+    return compiled

@@ -1,0 +1,104 @@
+"""The adapting density: the same mixture at several resolutions, with the least likely samples held apart.
+
+A fine mixture sees more, but absorbs the anomalies that it is fed. The coarse levels do not. Its ln A(x) is the
+mean of the levels', lowered by the sample's remoteness from the landmarks.
+"""
+
+from grbf_stream.kernels import frame, growth, landmarks, mixture, schedule, tail
+from grbf_stream.kernels.compiler import kernel, step
+from grbf_stream.kernels.frame import Frame
+from grbf_stream.kernels.growth import ROOM, Plan
+from grbf_stream.kernels.landmarks import Landmarks
+from grbf_stream.kernels.mixture import TAILS, Mixture
+from grbf_stream.kernels.batch import ASK, LEARN, LOG_LIKELIHOOD, MOVING, NOVELTY, THRESHOLD, TYPICAL
+from grbf_stream.kernels.schedule import Clock, Span
+from grbf_stream.kernels.state import Doubles, Ints, State
+from grbf_stream.kernels.tail import Tail
+
+CAPS = (1, 8, 24)  # neurons on each level
+LANDMARK_SAY = 0.8  # at 1, remoteness would count as the same distance does in a field's tail
+MEMORY = 4000.0  # samples that each level remembers
+SHORTLIST = 3
+TRUSTING = 32  # samples before any is held apart
+MOVING_GAIN = 0.2
+
+
+class Density(State):
+    clock: Clock
+    anneal: Span
+    frame: Frame
+    mixture: Mixture
+    landmarks: Landmarks
+    tail: Tail
+    moving: float  # the moving average of ln A
+    alpha: float  # the share of normal samples that may fall below the threshold
+
+
+@step
+def _log_activity(model: Density, row: Doubles) -> float:
+    sample, levels = model.frame, model.mixture
+    frame.read(sample, row)
+    mixture.survey(levels, sample, sample.x)
+    if not levels.count:
+        return 0.0
+    pooled = 0.0
+    for level in range(len(CAPS)):
+        mixture.shortlist(levels, sample, sample.x, level, level, SHORTLIST)
+        pooled += mixture.log_activity(levels, sample.gaps, mixture.census(levels, level, level)[1])
+    return pooled / len(CAPS) - LANDMARK_SAY * (TAILS + sample.features) * landmarks.remoteness(model.landmarks, sample)
+
+
+@step
+def _refresh(model: Density) -> None:
+    growth.refresh(model.mixture, model.frame, schedule.progress(model.clock, model.anneal))
+
+
+@step
+def _learn(model: Density, row: Doubles, surprise: float) -> None:
+    sample, levels = model.frame, model.mixture
+    is_held_apart = model.tail.seen >= TRUSTING and surprise > model.tail.ordinary
+    if levels.count:
+        tail.learn(model.tail, surprise)
+    frame.observe(sample, row)
+    for k in range(sample.readmissions):
+        j = sample.readmitted[k]
+        mean, variance = sample.mean[j], frame.variance_of(sample, j)
+        growth.forget(levels, j, mean, variance)
+        landmarks.forget(model.landmarks, j, mean, variance)
+    if sample.readmissions:
+        _refresh(model)
+        frame.read(sample, row)
+    if not is_held_apart:
+        if sample.readmissions or frame.is_clipped(sample):
+            mixture.survey(levels, sample, sample.tame)
+        landmarks.offer(model.landmarks, sample)
+        for level in range(len(CAPS)):
+            cap = CAPS[level]
+            growth.learn(levels, sample, level, Plan(level, level, cap, MEMORY / cap, level == len(CAPS) - 1))
+    growth.age(levels)
+    if growth.is_due(levels):
+        _refresh(model)
+
+
+@kernel
+def run(model: Density, rows: Doubles, times: Doubles, modes: Ints, scores: Doubles, start: int) -> int:
+    """Put each row's scores in `scores`, then learn it. Returns the first row that found no room."""
+    usual = model.tail
+    for i in range(start, rows.shape[0]):
+        if modes[i] == LEARN and model.mixture.neurons < min(model.mixture.count + len(CAPS) * ROOM, sum(CAPS)):
+            return i
+        if model.mixture.is_stale:
+            _refresh(model)
+        log_activity = _log_activity(model, rows[i])
+        threshold = -tail.beyond(usual.edge, usual.slope, model.alpha)
+        if modes[i] != ASK:
+            floored = max(log_activity, 2.0 * threshold + usual.middle) if usual.seen > TRUSTING else log_activity
+            model.moving += (MOVING_GAIN if usual.seen > 1 else 1.0) * (floored - model.moving)
+        scores[i, LOG_LIKELIHOOD], scores[i, MOVING] = log_activity, model.moving
+        scores[i, NOVELTY] = tail.novelty(-log_activity, usual.lasting_middle, usual.lasting_edge) if usual.seen else 0.0
+        scores[i, THRESHOLD], scores[i, TYPICAL] = threshold, -usual.middle
+        if modes[i] == LEARN:
+            schedule.tick(model.clock, times[i])
+            if frame.has_values(rows[i]):
+                _learn(model, rows[i], -log_activity)
+    return rows.shape[0]

@@ -1,0 +1,90 @@
+"""Σ_f, the covariance that a layer's neurons share, and distances in the space that it whitens.
+
+It stands for the paper's one width σ_f. Because it is learned, units and offsets drop out.
+"""
+
+from grbf_stream.kernels import vectors
+from grbf_stream.kernels.compiler import step
+from grbf_stream.kernels.frame import Frame, variance_of
+from grbf_stream.kernels.lanes import LANES, load, maximum, spread, store
+from grbf_stream.kernels.state import Floats, State, axis, table
+
+DIAGONAL_PULL = 2.0  # samples per feature that pull the correlations towards zero
+GLOBAL_FLOOR = 1e-4  # least width, as a share of the feature's whole variance
+RIDGE = 1e-3
+
+
+class Metric(State):
+    features: int = axis()
+    mass: float
+    scatter: Floats = table("features", "features+")
+    covariance: Floats = table("features", "features+")
+    whitener: Floats = table("features", "features+")
+    log_scale: float
+
+    z: Floats = table("features+", scratch=True)
+    blind: Floats = table("features", "features+", scratch=True)
+    work: Floats = table(2, "features+", scratch=True)
+
+
+@step
+def learn(metric: Metric, weight: float, deviation: Floats) -> None:
+    """Take in a sample's deviation from its neuron's centre."""
+    vectors.add_outer(metric.scatter, weight, deviation)
+    metric.mass += weight
+
+
+@step
+def refresh(metric: Metric, frame: Frame, heat: float, keep: float) -> None:
+    """Rebuild Σ_f, widened by `heat` times each feature's variance; then keep only a share of the past."""
+    pull = DIAGONAL_PULL * metric.features
+    vectors.assign_rows(metric.covariance, 1.0 / (metric.mass + pull), metric.scatter)
+    for j in range(metric.features):
+        variance = variance_of(frame, j)
+        own = (metric.scatter[j, j] + variance) / (metric.mass + 1.0)
+        metric.covariance[j, j] += own * (pull / (metric.mass + pull) + RIDGE) + (GLOBAL_FLOOR + heat) * variance
+    vectors.assign_rows(metric.whitener, 1.0, metric.covariance)
+    metric.log_scale = vectors.invert_root(metric.whitener, metric.work)
+    vectors.assign_rows(metric.scatter, keep, metric.scatter)
+    metric.mass *= keep
+
+
+@step
+def forget(metric: Metric, j: int, variance: float) -> None:
+    vectors.clear_cross(metric.scatter, j, metric.mass * variance)
+
+
+@step
+def locate(metric: Metric, frame: Frame, x: Floats) -> None:
+    """Whiten the sample into `z`, and find the directions along which its missing values leave it unknown."""
+    vectors.combine(metric.z, x, metric.whitener, metric.features > LANES)
+    if frame.gaps:
+        for k in range(frame.gaps):
+            vectors.assign(metric.blind[k], 1.0, metric.whitener[frame.missing[k]])
+        vectors.orthonormalise(metric.blind, metric.blind[:0], frame.gaps)
+
+
+@step
+def set_beacon(metric: Metric, beacons: Floats, r: int, centre: Floats) -> None:
+    """Store a whitened copy of a centre. Beacons lie sixteen to a block, along the lanes."""
+    whitened = metric.work[0]
+    vectors.combine(whitened, centre, metric.whitener, metric.features > LANES)
+    for j in range(metric.features):
+        beacons[r // LANES, j, r % LANES] = whitened[j]
+
+
+@step
+def measure(metric: Metric, gaps: int, beacons: Floats, count: int, out: Floats) -> None:
+    """Squared distances from the located sample to the first `count` beacons, missing values marginalised."""
+    z = metric.z
+    for block in range((count + LANES - 1) // LANES):
+        squares = spread(0.0)
+        for j in range(metric.features):
+            difference = load(beacons, block, j, 0) - z[j]
+            squares += difference * difference
+        for k in range(gaps):
+            along = spread(0.0)
+            for j in range(metric.features):
+                along += (load(beacons, block, j, 0) - z[j]) * metric.blind[k, j]
+            squares -= along * along
+        store(maximum(squares, 1e-20), out, block * LANES)

@@ -1,0 +1,49 @@
+"""The adapting density, on rows of numbered columns."""
+
+import numpy as np
+
+from grbf_stream.errors import InputError
+from grbf_stream.kernels import density as kernel
+from grbf_stream.kernels import tail
+from grbf_stream.kernels.state import Doubles, Ints
+from grbf_stream.models import fields
+from grbf_stream.models.lengths import Length
+
+LEAST_BEYOND = 10  # remembered scores that must lie beyond a quantile for it to be read off directly
+
+
+class DensityModel:
+    def __init__(self, state: kernel.Density, rule: str) -> None:
+        self.state, self.rule = state, rule
+
+    @classmethod
+    def new(cls, anneal: Length, rule: str) -> "DensityModel":
+        fields.check_rule(rule)
+        state = kernel.Density()
+        anneal.write(state.anneal)
+        state.alpha = 1e-3
+        return cls(state, rule)
+
+    def fit_to(self, features: int) -> None:
+        """Make room for this many features."""
+        if features > self.state.frame.features:
+            fields.widen(self.state.mixture, features, self.rule)
+            self.state.resize(features=features)
+
+    def run(self, rows: Doubles, times: Doubles, modes: Ints, scores: Doubles) -> None:
+        """Put each row's scores in `scores`, and then learn it if its mode says so."""
+        state, done = self.state, 0
+        while (done := kernel.run(state, rows, times, modes, scores, done)) < len(rows):
+            state.resize(neurons=min(fields.roomier(state.mixture.neurons), sum(kernel.CAPS)))
+
+    def threshold(self, alpha: float) -> float:
+        """ε(α): the ln A that a share `alpha` of normal samples fall below (69 to 74)."""
+        if not 0.0 < alpha < 1.0:
+            raise InputError(f"alpha must lie between 0 and 1, not {alpha}")
+        usual = self.state.tail
+        surprises = usual.surprises[: usual.seen]
+        if not usual.seen:
+            return -np.inf
+        if alpha >= tail.EDGE_SHARE or alpha * len(surprises) >= LEAST_BEYOND:
+            return -float(np.quantile(surprises, 1.0 - alpha))
+        return -tail.beyond(usual.edge, usual.slope, alpha)

@@ -1,0 +1,69 @@
+"""What a state of the reference is fitted to: rows in the order of time, each with its moving averages."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from grbf_stream.kernels import frame, growth, sampler, standard
+from grbf_stream.kernels.sampler import GAINS, Sampler
+from grbf_stream.kernels.standard import Standard
+from grbf_stream.kernels.state import Doubles
+
+PLACES, MOST_PLACES = 512, 2048  # for up to 16 features, and for 64 or more
+
+
+def places_for(features: int) -> int:
+    return min(int(PLACES * growth.breadth(features)), MOST_PLACES)
+
+
+def sample(rows: Doubles) -> Sampler:
+    """A bounded draw from `rows`, made as the warm-up's is."""
+    state = Sampler()
+    state.resize(features=rows.shape[1], places=min(len(rows), places_for(rows.shape[1])))
+    sampler.take_all(state, np.require(rows, np.float64, "CAW"))
+    return state
+
+
+@dataclass
+class Examples:
+    rows: Doubles  # (n, D), NaN where a value is missing
+    averages: Doubles  # (scales, n, D)
+    numbers: Doubles  # (n,), each row's place in its stream, from 1
+    count: int  # the rows that these were drawn from
+
+    @classmethod
+    def of(cls, state: Sampler, features: int) -> "Examples":
+        """The draw in the user's units, widened to `features` columns."""
+        order = np.argsort(state.numbers[: state.seen], kind="stable")
+        per_unit = state.frame.per_unit
+        kept = np.full((1 + len(GAINS), len(order), features), np.nan)
+        with np.errstate(over="ignore"):
+            raw = state.frame.origin + state.kept[order] / np.where(per_unit, per_unit, 1.0)
+        kept[:, :, : state.features] = np.where(state.frame.status == frame.LIVE, raw, np.nan).swapaxes(0, 1)
+        return cls(kept[0], kept[1:], state.numbers[order].astype(float), state.seen)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def where(self, chosen: np.ndarray) -> "Examples":
+        return Examples(self.rows[chosen], self.averages[:, chosen], self.numbers[chosen], self.count)
+
+    def standardised(self, view: Standard) -> "Examples":
+        raw = np.concatenate([self.rows[None], self.averages]).reshape(-1, self.rows.shape[1])
+        out = np.empty((len(raw), view.features))
+        standard.apply_all(view, np.ascontiguousarray(raw), out)
+        rows, *averages = np.clip(out, -1e9, 1e9).reshape(1 + len(GAINS), len(self), view.features)
+        # A constant reads as a sign, and the sign of an average says nothing.
+        return Examples(rows, np.where(view.unit > 0, averages, rows), self.numbers, self.count)
+
+    def folds(self) -> np.ndarray:
+        """Alternate stretches of time, so that one half can be judged by a fit to the other."""
+        return np.arange(len(self)) * 8 // len(self) % 2 == 1
+
+
+def filled(values: Doubles) -> Doubles:
+    """`values` (n, D) with each column's median in its gaps, or 0 where it has no values."""
+    gaps = ~np.isfinite(values)
+    if not gaps.any():
+        return values
+    return np.where(gaps, np.ma.median(np.ma.array(values, mask=gaps), axis=0).filled(0.0), values)

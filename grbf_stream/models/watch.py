@@ -1,0 +1,157 @@
+"""A stream's watch: its warm-up, its frozen reference and the lessons taught since."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from grbf_stream.kernels import batch, schedule
+from grbf_stream.kernels import watch as kernel
+from grbf_stream.kernels.reference import FAST
+from grbf_stream.kernels.sampler import Sampler
+from grbf_stream.kernels.state import Doubles, Ints
+from grbf_stream.models import examples, reference
+from grbf_stream.models.explanation import Explanation, explain
+from grbf_stream.models.reference import Care, Lesson
+
+WEEK = 7 * 86400
+LEAST_REST, REST_FACTOR = 10, 5  # a sensor is stuck after this many repeats, and this many times its longest rest
+RESTING = 0.2  # one that repeats more often than this gets four times as long
+
+
+@dataclass
+class Policy:
+    """The settings that shape a reference."""
+
+    false_alerts: float = 1.0  # a week
+    rule: str = "auto"
+    cares: list[Care] = field(default_factory=list)  # for each column
+    classes: Sequence[str] = ()
+
+
+class WatchModel:
+    def __init__(self, state: kernel.Watch, policy: Policy) -> None:
+        self.state, self.policy = state, policy
+        self.lessons: dict[int, Lesson] = {}
+        self.names: list[str | None] = [None]  # of the reference's states
+        self.taught_from = 1  # the first state that came from a lesson, not from labelled samples
+        self.covariances: Doubles = np.zeros(0, np.float32)  # of the states' single samples, for explanations
+
+    def fit_to(self, features: int, classes: int) -> None:
+        """Make room for this many features and classes."""
+        state, before, ref = self.state, self.state.features, self.state.reference
+        state.attach("reference", kernel.Reference())
+        state.resize(features=features, classes=classes)
+        state.attach("reference", ref)
+        state.labelled[:, :, before:] = state.sampler.kept[:, :, before:] = np.nan
+        if state.sampler.seen <= state.sampler.places:
+            state.sampler.most = examples.places_for(features)
+
+    @property
+    def rate(self) -> float:
+        """The false alerts allowed for each sample."""
+        clock = self.state.clock
+        interval = clock.seconds / (clock.samples - 1) if clock.samples > 1 else 1.0
+        return min(max(self.policy.false_alerts * max(interval, 1e-3) / WEEK, 1e-15), 1e-3)
+
+    @property
+    def progress(self) -> float:
+        """The share of the warm-up that has passed."""
+        return 1.0 if self.state.is_watching else schedule.progress(self.state.clock, self.state.warm_up)
+
+    def run(self, rows: Doubles, times: Doubles, labels: Ints, modes: Ints, scores: Doubles) -> Iterator[tuple[int, int]]:
+        """Follow the rows, pausing after each that has news to yield its place and the news."""
+        state, done = self.state, 0
+        while done < len(rows):
+            done = kernel.run(state, rows, times, labels, modes, scores, done)
+            if state.news == kernel.NEEDS_ROOM:
+                state.sampler.resize(places=min(4 * state.sampler.places + 32, state.sampler.most))
+            elif state.news == kernel.NEEDS_LABELS:
+                yield done - 1, state.news
+                self.refit()
+            elif state.news:
+                yield done - 1, state.news
+
+    def end_warm_up(self) -> None:
+        state = self.state
+        state.is_watching, state.alarm.is_open, state.alarm.strikes = 1, 0, 0
+        self.refit()
+
+    def refit(self) -> None:
+        """Fit the reference again, after a change to the lessons, the labelled samples or the policy."""
+        state, old = self.state, self.state.reference
+        if not state.is_watching:
+            return
+        by_label = self._labelled_lessons()
+        lessons = by_label + list(self.lessons.values())
+        ref, used, covariances = reference.fit(state.sampler, lessons, self.policy.cares, self.rate, self.policy.rule)
+        if np.array_equal(ref.standard.unit, old.standard.unit) and old.states:
+            ref.averages[0], ref.moving, ref.reviewed[:] = old.averages[0], old.moving, old.reviewed
+            ref.levels[:] = old.levels
+        state.attach("reference", ref)
+        self.names = [None, *(lessons[number].name for number in used)]
+        self.taught_from = 1 + sum(number < len(by_label) for number in used)
+        self.covariances = covariances.astype(np.float32)
+        state.labels_due[:], state.has_new_labels, state.fault = 3 * state.labels_seen + 1, 0, 0
+        self._limit_rests()
+
+    def explain(self, row: Doubles) -> Explanation:
+        """Why the row just taken, and those before it, are odd."""
+        state, ref, covariances = self.state, self.state.reference, self.covariances
+        if not state.is_watching:
+            if state.sampler.seen < kernel.LEAST_WARM_UP:
+                return Explanation([], False, 1.0)
+            ref, _, covariances = reference.fit(state.sampler, [], self.policy.cares, self.rate, self.policy.rule)
+            state.attach("reference", ref)
+            state.is_watching = 1
+        elif state.fault <= 0:
+            ref.reviewed[:] = ref.averages[ref.state, FAST]
+        if ref.states and (state.fault > 0 or covariances is not self.covariances):
+            self._judge(row)
+        if covariances is not self.covariances:
+            state.attach("reference", kernel.Reference())
+            state.is_watching = 0
+        healthy = np.where(ref.is_fault, np.inf, ref.surprise).argmin() if ref.is_fault[ref.state] else ref.state
+        return explain(ref, int(healthy), covariances[healthy].astype(float), row)
+
+    def nearest_state(self) -> str | None:
+        """The name of the state that best fits the row just taken; None for the warm-up's."""
+        ref = self.state.reference
+        return self.names[int(ref.surprise.argmin())] if self.state.is_watching else None
+
+    def dump(self) -> dict[str, Any]:
+        lessons = [[number, *lesson[:2], lesson.draw.dump()] for number, lesson in self.lessons.items()]
+        kept = {"names": self.names, "taught_from": self.taught_from, "lessons": lessons}
+        return kept | {"state": self.state.dump(), "covariances": self.covariances.astype("<f4").tobytes()}
+
+    @classmethod
+    def load(cls, data: dict[str, Any], policy: Policy) -> "WatchModel":
+        model = cls(kernel.Watch.load(data["state"]), policy)
+        model.names, model.taught_from, ref = data["names"], data["taught_from"], model.state.reference
+        model.covariances = np.frombuffer(data["covariances"], "<f4").reshape(ref.states, ref.features, ref.features)
+        for number, name, is_fault, draw in data["lessons"]:
+            model.lessons[number] = Lesson(name, is_fault, Sampler.load(draw))
+        return model
+
+    def _judge(self, row: Doubles) -> None:
+        asked = np.array([batch.UNLABELLED]), np.array([batch.ASK])
+        kernel.run(self.state, np.array([row]), np.zeros(1), *asked, np.zeros((1, batch.SCORES)), 0)
+
+    def _labelled_lessons(self) -> list[Lesson]:
+        state, lessons = self.state, []
+        for label in np.flatnonzero(state.labels_seen):
+            seen, is_fault = state.labels_seen[label], bool(state.is_fault[label])
+            rows = np.roll(state.labelled[label, :seen], -seen, axis=0)
+            lessons.append(Lesson(self.policy.classes[label], is_fault, examples.sample(rows), not is_fault))
+        return lessons
+
+    def _limit_rests(self) -> None:
+        still = self.state.stillness
+        resting = (still.repeats + 1) / (still.values + 2)
+        by_chance = math.log(self.rate / 4 / max(still.features, 1)) / np.log(resting)
+        limit = np.maximum(REST_FACTOR * still.longest, by_chance) * np.where(resting > RESTING, 4, 1)
+        has_changed = still.repeats + 1 < still.values
+        is_context = np.array([care.is_context for care in self.policy.cares], bool)
+        still.limit[:] = np.where(has_changed & ~is_context, np.maximum(limit, LEAST_REST), 0)
