@@ -19,26 +19,28 @@ class Alarm(State):
     peak: float
     strikes: int
     has_closed: int
-    review_due: int
+    reviewed: int  # the age at the last look
 
 
 @step
-def update(alarm: Alarm, level: float) -> int:
+def update(alarm: Alarm, level: float, has_moved: bool) -> int:
+    """`has_moved` brings the next look forward."""
     alarm.age += 1
     if not alarm.is_open:
         if level <= 1.0:
             return QUIET
         is_soon = alarm.has_closed and alarm.age <= SOON * (HOLD << alarm.strikes)
         alarm.strikes = min(alarm.strikes + 1, MOST_STRIKES) if is_soon else max(alarm.strikes - 1, 0)
-        alarm.is_open, alarm.age, alarm.calm, alarm.review_due = 1, 0, 0, FIRST_REVIEW
+        alarm.is_open, alarm.age, alarm.calm, alarm.reviewed = 1, 0, 0, 0
         alarm.peak = level
         return OPENED
     alarm.peak = max(alarm.peak, level)
-    alarm.calm = alarm.calm + 1 if level < min(1.0, CALM * max(1.0, alarm.peak - 0.5)) else 0
+    alarm.calm = alarm.calm + 1 if level < min(1.0, CALM * max(1.0, alarm.peak)) else 0
     if alarm.calm >= HOLD << alarm.strikes:
         alarm.is_open, alarm.has_closed, alarm.age = 0, 1, 0
         return CLOSED
-    if alarm.age >= alarm.review_due and level > 1.0:
-        alarm.review_due = alarm.age + min(alarm.age, LAST_REVIEW)
+    wait = min(max(alarm.reviewed, FIRST_REVIEW), FIRST_REVIEW if has_moved else LAST_REVIEW)
+    if alarm.age - alarm.reviewed >= wait and level > 1.0:
+        alarm.reviewed = alarm.age
         return REVIEW
     return QUIET

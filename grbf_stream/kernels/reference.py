@@ -40,6 +40,7 @@ class Reference(State):
     weight: Doubles = table("states", dtype=np.float64)  # of each state's neurons
     typical: Doubles = table("states", dtype=np.float64)  # the median surprise
     is_fault: Ints = table("states", dtype=np.int64)
+    lesson: Ints = table("states", dtype=np.int64)  # the number that each state was taught under, or 0
     edge: float  # how much more surprising than the median one sample in ten is
     spike: float  # the same, for the rate of false alerts
     to_fault: float  # log odds at which the stream has moved to a fault

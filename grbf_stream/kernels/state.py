@@ -12,6 +12,7 @@ call costs the same however many tables there are.
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -33,6 +34,7 @@ Doubles = NDArray[np.float64]
 Ints = NDArray[np.int64]
 
 _ALIGNMENT = 64
+_LONGEST_AXIS = 4096  # as many items as a lane's tag can number
 _AXIS = object()
 _SCRATCH = object()
 
@@ -154,6 +156,12 @@ class State:
         for name in self._parts:
             getattr(self, name).resize(**axes)
 
+    def sizes(self, skip: str = "") -> Iterator[tuple[str, int]]:
+        """Each axis and its length, here and in every part but the one called `skip`."""
+        yield from ((name, getattr(self, name)) for name in self._axes)
+        for name in self._parts.keys() - {skip}:
+            yield from getattr(self, name).sizes()
+
     @property
     def nbytes(self) -> int:
         """The memory that the tables take, parts included."""
@@ -172,7 +180,7 @@ class State:
         state = cls()
         try:
             state._fill(data)
-        except (KeyError, TypeError, ValueError) as error:
+        except (KeyError, TypeError, ValueError, OverflowError) as error:
             raise StateError(f"the stored {cls.__name__} does not fit this version's layout: {error}") from error
         return state
 
@@ -186,6 +194,12 @@ class State:
     def _fill(self, data: dict[str, Any]) -> None:
         for name in self._scalars:
             setattr(self, name, data[name])
+        axes = {name: getattr(self, name) for name in self._axes}
+        if not all(0 <= size <= _LONGEST_AXIS for size in axes.values()):
+            raise ValueError(f"impossible sizes {axes}")
+        for name, declared in self._tables.items():
+            if not declared.scratch and len(data[name]) != math.prod(declared.shape(axes)) * declared.dtype.itemsize:
+                raise ValueError(f"{name} has the wrong length")
         self._allocate()
         for name, values in self._stored_tables().items():
             values[...] = np.frombuffer(data[name], values.dtype.newbyteorder("<")).reshape(values.shape)

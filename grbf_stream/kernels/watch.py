@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from grbf_stream.kernels import alarm, batch, frame, reference, sampler, schedule, stillness, tail
-from grbf_stream.kernels.alarm import REVIEW, Alarm
+from grbf_stream.kernels.alarm import Alarm
 from grbf_stream.kernels.batch import ASK, LEARN, UNLABELLED
 from grbf_stream.kernels.compiler import kernel, step
 from grbf_stream.kernels.reference import SUSTAINED_SHARE, Reference
@@ -72,7 +72,10 @@ def _watched_level(watch: Watch, row: Doubles, is_followed: bool, scores: Double
     reference.judge(ref, watch.live if is_followed else row)
     if is_followed:
         level = reference.follow(ref, row)
-    scores[batch.STATE] = ref.state if is_followed and ref.likeliest >= 0 else max(ref.likeliest, 0)
+    state = ref.state if is_followed and ref.likeliest >= 0 else max(ref.likeliest, 0)
+    odds = ref.surprise[0] - ref.surprise[state]
+    if state and (is_followed or odds > reference.CONTESTED):
+        scores[batch.LESSON], scores[batch.CONFIDENCE] = ref.lesson[state], 1.0 / (1.0 + math.exp(-max(odds, 0.0)))
     scores[batch.TYPICAL], scores[batch.THRESHOLD] = -ref.typical[0], -ref.typical[0] - SUSTAINED_SHARE * ref.spike
     scores[batch.LOG_LIKELIHOOD], scores[batch.MOVING] = -ref.typical[0] - ref.excess, -ref.typical[0] - ref.moving
     scores[batch.NOVELTY] = max(scores[batch.NOVELTY], tail.novelty(ref.excess, 0.0, ref.edge))
@@ -91,9 +94,8 @@ def _sound(watch: Watch, level: float, label: int) -> float:
         if fault != watch.fault:
             watch.news |= RENAMED
     watch.fault = fault
-    watch.news |= alarm.update(watch.alarm, level)
-    if watch.is_watching and watch.alarm.is_open and level > 1.0 and reference.has_moved(ref):
-        watch.news |= REVIEW
+    has_moved = watch.is_watching != 0 and watch.alarm.is_open != 0 and reference.has_moved(ref)
+    watch.news |= alarm.update(watch.alarm, level, has_moved)
     return level
 
 
@@ -122,7 +124,7 @@ def run(watch: Watch, rows: Doubles, times: Doubles, labels: Ints, modes: Ints, 
             watch.news = NEEDS_ROOM
         if watch.news:
             return i
-        scores[i, batch.STATE] = scores[i, batch.LEVEL] = 0.0
+        scores[i, batch.LESSON] = scores[i, batch.CONFIDENCE] = scores[i, batch.LEVEL] = 0.0
         if watch.is_watching:
             level = _watched_level(watch, row, mode != ASK and label == UNLABELLED, scores[i])
         else:
@@ -133,6 +135,7 @@ def run(watch: Watch, rows: Doubles, times: Doubles, labels: Ints, modes: Ints, 
                 watch.missing[j] += not math.isfinite(row[j])
         if mode == LEARN:
             _learn(watch, row, times[i], label)
+        scores[i, batch.PROGRESS] = 1.0 if watch.is_watching else schedule.progress(watch.clock, watch.warm_up)
         scores[i, batch.ALERT] = watch.alarm.is_open or watch.stillness.stuck > 0
         if watch.news:
             return i + 1

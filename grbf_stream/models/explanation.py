@@ -4,11 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from grbf_stream.kernels import frame
 from grbf_stream.kernels.reference import FAST, SLOW, SPIKE, SUSTAINED, Reference
-from grbf_stream.kernels.state import Doubles
+from grbf_stream.kernels.sampler import Sampler
+from grbf_stream.kernels.state import Doubles, Ints
 
 MOST_FEATURES = 6
 RANGE = 3.0  # standard deviations to each side of what is expected
+PLAIN = 4.0  # standard deviations past which one reading tells the story better than the average
 SECOND_CAUSE = 0.7  # of the threshold, which a further feature must account for to be named
 PARTNER = 0.75  # of the first feature's share, at which another is as good an explanation
 
@@ -30,44 +33,68 @@ class Explanation(NamedTuple):
 
 def explain(ref: Reference, state: int, covariance: Doubles, row: Doubles) -> Explanation:
     """Explain the sample just judged, and the averages that led to it, against the healthy `state`."""
-    size = ref.features
+    size, levels, view = ref.features, ref.levels, ref.standard
     if not size:
         return Explanation([], False, 1.0)
     whiteners = ref.whiteners[state, :, :, :size].astype(float)
-    precisions = whiteners @ whiteners.transpose(0, 2, 1)
     averages, middle = ref.averages[state, :, :size].astype(float), ref.middle[state, :size].astype(float)
-    centre = ref.mixture.centres[ref.winner[state], :size].astype(float)
     z = np.clip(ref.z, -1e9, 1e9)
-    scale = FAST if ref.levels[FAST] > 1.0 or ref.levels[FAST] > ref.levels[SLOW] else SLOW
-    is_shift = state == ref.state and ref.levels[scale] > min(1.0, max(ref.levels[SPIKE], ref.levels[SUSTAINED]))
-    is_shift &= ref.levels[SPIKE] < 2.0 or ref.levels[FAST] > 1.0
+    scale = FAST if levels[FAST] > 1.0 or levels[FAST] > levels[SLOW] else SLOW
+    is_shift = state == ref.state and levels[scale] > min(1.0, max(levels[SPIKE], levels[SUSTAINED], 0.0))
+    is_shift &= levels[SPIKE] < 2.0 or levels[FAST] > 1.0
     if is_shift:
         single = _View(middle, z, np.linalg.inv(covariance))
-        deciding, limit = _View(middle, middle + averages[scale], precisions[scale]), ref.limit[state, scale]
+        deciding = _View(middle, middle + averages[scale], whiteners[scale] @ whiteners[scale].T)
     else:
         within = ref.mixture.metric.covariance[:, :size].astype(float)
-        single = deciding = _View(centre, z, np.linalg.inv(within + 1e-6 * np.diag(np.diag(within))))
-        limit = ref.limit[state, FAST]
-    causes, partners = deciding.culprits(SECOND_CAUSE * limit)
+        single = deciding = _View(ref.mixture.centres[ref.winner[state], :size].astype(float), z, _inverse(within))
+    origin = view.origin + view.context @ view.slopes
+    least = SECOND_CAUSE * ref.limit[state, scale if is_shift else FAST]
+    findings = _findings(single, deciding, least, view.columns, origin, view.unit, row)
+    jump, whole = (np.linalg.norm(v @ whiteners[FAST]) for v in (averages[FAST] - averages[SLOW], averages[FAST]))
+    is_gradual = is_shift and (scale == SLOW or jump < 0.4 * whole)
+    return Explanation(findings, bool(is_gradual), float(max(levels[FAST], levels[SPIKE], 1.0)))
+
+
+def explain_provisionally(draw: Sampler, row: Doubles) -> Explanation:
+    """With no reference yet: the sample against the recent average, and the usual scatter around that."""
+    seen = draw.frame
+    columns = np.flatnonzero((seen.status == frame.LIVE) & (seen.per_unit > 0))
+    if not len(columns) or draw.seen < 2:
+        return Explanation([], False, 1.0)
+    kept = draw.kept[: draw.seen][:, :, columns].astype(float)
+    scatter = np.nan_to_num(kept[:, 0] - kept[:, 1 + FAST])
+    covariance = scatter.T @ scatter / len(scatter) + 1e-4 * np.diag(seen.peak_variance[columns])
+    origin, unit = seen.origin[columns], 1.0 / seen.per_unit[columns]
+    with np.errstate(over="ignore"):
+        z = np.clip(np.where(np.isfinite(row[columns]), row[columns] - origin, np.nan) / unit, -1e18, 1e18)
+    view = _View(draw.averages[FAST, columns], z, _inverse(covariance + np.diag(np.diag(covariance)) * len(z) / len(kept)))
+    return Explanation(_findings(view, view, 5.0, columns, origin, unit, row), False, 1.0)
+
+
+def _findings(
+    single: "_View", deciding: "_View", least: float, columns: Ints, origin: Doubles, unit: Doubles, row: Doubles
+) -> list[Finding]:
+    causes, partners = deciding.culprits(least)
     findings = []
     for j in causes + partners:
         ignored = causes if j in causes else [j]
         expected, spread = single.expect(j, ignored)
-        is_average = is_shift and not abs(z[j] - expected) > RANGE * spread
-        shown = z[j]
+        value, width = single.values[j], spread
+        is_average = deciding is not single and not abs(value - expected) > PLAIN * spread
         if is_average:
-            shown, (expected, width) = deciding.values[j], deciding.expect(j, ignored)
-        else:
-            width = spread
-        low, high, value = _in_units(ref, j, np.array([expected - RANGE * width, expected + RANGE * width, shown]))
-        column = int(ref.standard.columns[j])
-        if not ref.standard.unit[j]:
-            is_average = False
-        value = value if is_average else row[column]
-        findings.append(Finding(column, float(value), float(low), float(high), is_average, (shown - expected) / spread))
-    jump, whole = (np.linalg.norm(v @ whiteners[FAST]) for v in (averages[FAST] - averages[SLOW], averages[FAST]))
-    is_gradual = is_shift and (scale == SLOW or jump < 0.4 * whole)
-    return Explanation(findings, bool(is_gradual), float(max(ref.levels[FAST], ref.levels[SPIKE], 1.0)))
+            value, (expected, width) = deciding.values[j], deciding.expect(j, ignored)
+        low, high, average = origin[j] + unit[j] * np.array([expected - RANGE * width, expected + RANGE * width, value])
+        is_average = bool(is_average and unit[j])
+        reading = average if is_average else row[columns[j]]
+        deviation = float((value - expected) / spread)
+        findings.append(Finding(int(columns[j]), float(reading), float(low), float(high), is_average, deviation))
+    return findings
+
+
+def _inverse(covariance: Doubles) -> Doubles:
+    spreads = np.sqrt(np.diag(covariance))
+    return np.linalg.inv(covariance / np.outer(spreads, spreads) + 1e-6 * np.eye(len(spreads))) / np.outer(spreads, spreads)
 
 
 class _View:
@@ -83,10 +110,10 @@ class _View:
         precision, causes, partners = self.precision, list[int](), []
         for j in self.missing:
             precision = _without(precision, j)
+        alone = np.abs(self.offsets) / np.sqrt(np.diag(_inverse(self.precision)))
         while len(causes) < MOST_FEATURES:
             diagonal = np.diag(precision)
             shares = np.abs(precision @ self.offsets) / np.sqrt(np.where(diagonal > 0, diagonal, np.inf))
-            alone = np.abs(self.offsets) / np.sqrt(np.diag(np.linalg.inv(self.precision)))
             rivals = np.flatnonzero(shares >= PARTNER * shares.max())
             left = self.offsets @ precision @ self.offsets - len(shares)
             if not shares.max() or (causes and shares.max() < least and left < 2 * least**2):
@@ -114,8 +141,3 @@ def _without(precision: Doubles, j: int) -> Doubles:
     reduced = precision - np.outer(precision[j], precision[j]) / precision[j, j]
     reduced[j] = reduced[:, j] = 0.0
     return reduced
-
-
-def _in_units(ref: Reference, j: int, z: Doubles) -> Doubles:
-    view = ref.standard
-    return view.origin[j] + view.context @ view.slopes[:, j] + z * view.unit[j]

@@ -12,7 +12,7 @@ from grbf_stream.kernels.state import Doubles
 from grbf_stream.models.examples import Examples, filled
 
 LEAST_SHIFT = 0.1  # spreads of slack in every direction: with the threshold, no shift under about 0.7 alerts
-SLOW_WANDER, BRIEF_WANDER, LEAST_BRIEF_WANDER, MOST_WANDER = 2.0, 4.0, 0.15, 8.0
+SLOW_WANDER, BRIEF_WANDER, LEAST_BRIEF_WANDER, MOST_WANDER = 2.0, 5.0, 0.15, 8.0
 BRIEF = 400  # samples
 PERSISTING = 0.4
 SUSPECT = 0.06  # the share of the warm-up that may be set aside as faulty
@@ -152,4 +152,4 @@ def _limit(seen: Doubles, size: int, rate: float) -> float:
     if len(seen) < ENOUGH:
         return math.sqrt(chi_square)
     squares = np.median(seen) ** 2
-    return max(math.sqrt(max(chi_square * squares / size, squares + (z + 1) ** 2)), extrapolate(seen, rate, 0.0))
+    return max(math.sqrt(max(chi_square * (squares / size + 2 * squares / len(seen)), squares + (z + 1) ** 2)), extrapolate(seen, rate, 0.0))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,7 +37,7 @@ class Care:
 
 
 class Lesson(NamedTuple):
-    name: str | None
+    name: Any
     is_fault: bool
     draw: Sampler
     is_optional: bool = False  # left out where the warm-up already covers it

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from grbf_stream.kernels import batch, schedule
+from grbf_stream.kernels import schedule
 from grbf_stream.kernels import watch as kernel
-from grbf_stream.kernels.reference import FAST
+from grbf_stream.kernels.reference import FAST, TO_HEALTHY
 from grbf_stream.kernels.sampler import Sampler
 from grbf_stream.kernels.state import Doubles, Ints
 from grbf_stream.models import examples, reference
-from grbf_stream.models.explanation import Explanation, explain
+from grbf_stream.models.explanation import Explanation, explain, explain_provisionally
 from grbf_stream.models.reference import Care, Lesson
 
 WEEK = 7 * 86400
@@ -28,15 +28,14 @@ class Policy:
     false_alerts: float = 1.0  # a week
     rule: str = "auto"
     cares: list[Care] = field(default_factory=list)  # for each column
-    classes: Sequence[str] = ()
+    classes: Sequence[Any] = ()
 
 
 class WatchModel:
     def __init__(self, state: kernel.Watch, policy: Policy) -> None:
         self.state, self.policy = state, policy
         self.lessons: dict[int, Lesson] = {}
-        self.names: list[str | None] = [None]  # of the reference's states
-        self.taught_from = 1  # the first state that came from a lesson, not from labelled samples
+        self.names: list[Any] = [None]  # of the reference's states
         self.covariances: Doubles = np.zeros(0, np.float32)  # of the states' single samples, for explanations
 
     def fit_to(self, features: int, classes: int) -> None:
@@ -69,15 +68,20 @@ class WatchModel:
             if state.news == kernel.NEEDS_ROOM:
                 state.sampler.resize(places=min(4 * state.sampler.places + 32, state.sampler.most))
             elif state.news == kernel.NEEDS_LABELS:
-                yield done - 1, state.news
                 self.refit()
             elif state.news:
                 yield done - 1, state.news
 
     def end_warm_up(self) -> None:
-        state = self.state
-        state.is_watching, state.alarm.is_open, state.alarm.strikes = 1, 0, 0
+        self.calm()
+        self.state.is_watching = 1
         self.refit()
+
+    def calm(self) -> None:
+        """Forget the open episode and the averages that led to it."""
+        state, ref = self.state, self.state.reference
+        state.alarm.is_open = state.alarm.strikes = state.fault = 0
+        ref.averages[:] = ref.levels[:] = ref.moving = 0.0
 
     def refit(self) -> None:
         """Fit the reference again, after a change to the lessons, the labelled samples or the policy."""
@@ -91,53 +95,55 @@ class WatchModel:
             ref.averages[0], ref.moving, ref.reviewed[:] = old.averages[0], old.moving, old.reviewed
             ref.levels[:] = old.levels
         state.attach("reference", ref)
-        self.names = [None, *(lessons[number].name for number in used)]
-        self.taught_from = 1 + sum(number < len(by_label) for number in used)
+        self.names = [None, *(lessons[place].name for place in used)]
+        numbers = [0] * len(by_label) + list(self.lessons)
+        ref.lesson[1:] = [numbers[place] for place in used]
         self.covariances = covariances.astype(np.float32)
         state.labels_due[:], state.has_new_labels, state.fault = 3 * state.labels_seen + 1, 0, 0
         self._limit_rests()
 
     def explain(self, row: Doubles) -> Explanation:
         """Why the row just taken, and those before it, are odd."""
-        state, ref, covariances = self.state, self.state.reference, self.covariances
+        state, ref = self.state, self.state.reference
         if not state.is_watching:
-            if state.sampler.seen < kernel.LEAST_WARM_UP:
-                return Explanation([], False, 1.0)
-            ref, _, covariances = reference.fit(state.sampler, [], self.policy.cares, self.rate, self.policy.rule)
-            state.attach("reference", ref)
-            state.is_watching = 1
-        elif state.fault <= 0:
-            ref.reviewed[:] = ref.averages[ref.state, FAST]
-        if ref.states and (state.fault > 0 or covariances is not self.covariances):
-            self._judge(row)
-        if covariances is not self.covariances:
-            state.attach("reference", kernel.Reference())
-            state.is_watching = 0
-        healthy = np.where(ref.is_fault, np.inf, ref.surprise).argmin() if ref.is_fault[ref.state] else ref.state
-        return explain(ref, int(healthy), covariances[healthy].astype(float), row)
+            return explain_provisionally(state.sampler, row)
+        ref.reviewed[:] = ref.averages[ref.state, FAST]
+        is_faulty = ref.is_fault[ref.state]
+        healthy = int(np.where(ref.is_fault, np.inf, ref.surprise).argmin()) if is_faulty else ref.state
+        return explain(ref, healthy, self.covariances[healthy].astype(float), row)
 
-    def nearest_state(self) -> str | None:
+    def fault(self) -> Any:
+        """The name of the fault that the row just taken shows, or None."""
+        state, ref = self.state, self.state.reference
+        if state.fault:
+            return self.policy.classes[state.fault - 1] if state.fault > 0 else self.names[-state.fault]
+        if state.is_watching and ref.likeliest > 0 and ref.is_fault[ref.likeliest]:
+            is_clear = ref.surprise[ref.is_fault == 0].min() - ref.surprise[ref.likeliest] > TO_HEALTHY
+            return self.names[ref.likeliest] if is_clear else None
+        return None
+
+    def nearest_state(self) -> Any:
         """The name of the state that best fits the row just taken; None for the warm-up's."""
-        ref = self.state.reference
-        return self.names[int(ref.surprise.argmin())] if self.state.is_watching else None
+        return self.names[int(self.state.reference.surprise.argmin())] if self.state.is_watching else None
+
+    def normal_values(self) -> Doubles:
+        """Each feature's mean in the warm-up, or NaN."""
+        seen = self.state.sampler.frame
+        return np.where(seen.seen, seen.origin + seen.mean / np.where(seen.per_unit, seen.per_unit, 1.0), np.nan)
 
     def dump(self) -> dict[str, Any]:
         lessons = [[number, *lesson[:2], lesson.draw.dump()] for number, lesson in self.lessons.items()]
-        kept = {"names": self.names, "taught_from": self.taught_from, "lessons": lessons}
-        return kept | {"state": self.state.dump(), "covariances": self.covariances.astype("<f4").tobytes()}
+        covariances = self.covariances.astype("<f4").tobytes()
+        return {"state": self.state.dump(), "names": self.names, "lessons": lessons, "covariances": covariances}
 
     @classmethod
     def load(cls, data: dict[str, Any], policy: Policy) -> "WatchModel":
         model = cls(kernel.Watch.load(data["state"]), policy)
-        model.names, model.taught_from, ref = data["names"], data["taught_from"], model.state.reference
+        model.names, ref = list(data["names"]), model.state.reference
         model.covariances = np.frombuffer(data["covariances"], "<f4").reshape(ref.states, ref.features, ref.features)
         for number, name, is_fault, draw in data["lessons"]:
             model.lessons[number] = Lesson(name, is_fault, Sampler.load(draw))
         return model
-
-    def _judge(self, row: Doubles) -> None:
-        asked = np.array([batch.UNLABELLED]), np.array([batch.ASK])
-        kernel.run(self.state, np.array([row]), np.zeros(1), *asked, np.zeros((1, batch.SCORES)), 0)
 
     def _labelled_lessons(self) -> list[Lesson]:
         state, lessons = self.state, []

@@ -1,0 +1,1 @@
+"""The grbf-stream daemon and its command line."""

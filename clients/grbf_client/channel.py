@@ -1,0 +1,209 @@
+"""Exactly-once delivery: numbered requests wait in a bounded buffer until the daemon has them on disk."""
+
+import logging
+import time
+import uuid
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+import zmq
+
+from grbf_client import sockets
+from grbf_client.errors import Refused, Unavailable
+from grbf_wire.basics import LARGEST_MESSAGE, LARGEST_MODEL, VERSION
+from grbf_wire.replies import Ack, AnyReply, Done, Refusal, Reply
+from grbf_wire.requests import Import, Query, Request, Sync
+
+FIRST_TIMEOUT, TIMEOUT = 10.0, 30.0  # seconds without an answer: from a daemon never reached, and from one that was
+MOST_WAITING, MOST_WAITING_BYTES = 100_000, 32 << 20
+PROBE_AFTER = 0.5  # seconds without progress, after which the client asks what was lost
+LOOK_AFTER = 0.002  # seconds between looks at the replies while publishing
+
+_log = logging.getLogger("grbf_client")
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's scalars and arrays, and other mappings and sequences, as the built-in ones."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if hasattr(value, "keys"):
+        return dict(value)
+    raise TypeError(f"a {type(value).__name__} cannot be sent")
+
+
+class Channel:
+    def __init__(self, address: str, credentials: sockets.CredentialsPath, timeout: float | None) -> None:
+        self._address, self._timeout = address, timeout
+        self._socket = sockets.connect(zmq.DEALER, address, credentials)
+        self._socket.rcvtimeo = 100
+        self._encode = msgspec.msgpack.Encoder(enc_hook=_plain).encode
+        self._decode = msgspec.msgpack.Decoder(AnyReply).decode
+        self._waiting: deque[bytes] = deque()
+        self._waiting_bytes = self._queries = self._probes = self._probe_covers = 0
+        self._outcomes: dict[int, Done | Refusal] = {}
+        self._answer: Reply | None = None
+        self._problem: Refusal | None = None
+        self._was_reached = self._has_warned = False
+        self._looked = self._progressed = self._probed = time.monotonic()
+        self._start_numbering()
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def send(self, kind: Callable[..., Request], *fields: Any, **named: Any) -> int:
+        """Queue a numbered request, and return its number. If this raises, the request was not queued."""
+        now = time.monotonic()
+        if now - self._looked > LOOK_AFTER or not self._has_room():
+            self._catch_up()
+        if not self._waiting:
+            self._progressed = now
+        seq = self._acked + len(self._waiting) + 1
+        frame = self._frame(kind(*fields, v=VERSION, client=self._name, seq=seq, **named))
+        self._waiting.append(frame)
+        self._waiting_bytes += len(frame)
+        self._socket.send(frame)
+        return seq
+
+    def flush(self) -> None:
+        """Wait until everything is acknowledged; then raise for whatever was refused."""
+        self._wait(lambda: not self._waiting)
+        self.raise_refusals()
+
+    def command(self, kind: Callable[..., Request], *fields: Any, **named: Any) -> Done:
+        self.flush()
+        self.send(kind, *fields, **named)
+        self.flush()
+        outcome = self._outcomes.popitem()[1]
+        assert isinstance(outcome, Done)
+        return outcome
+
+    def ask(self, kind: Callable[..., Query], *fields: Any, **named: Any) -> Any:
+        """The answer to a query, which sees all that was sent before it."""
+        self._wait(lambda: not self._waiting)
+        self._queries -= 1
+        frame, self._answer = self._frame(kind(*fields, v=VERSION, seq=self._queries, **named)), None
+        self._socket.send(frame)
+        self._wait(lambda: self._answer is not None, frame)
+        if isinstance(self._answer, Refusal):
+            raise Refused(self._answer.message, self._answer.cause)
+        return self._answer
+
+    def raise_refusals(self) -> None:
+        refusals = [outcome for outcome in self._outcomes.values() if isinstance(outcome, Refusal)]
+        if refusals:
+            self._outcomes.clear()
+            more = f" ({len(refusals) - 1} more requests were refused)" if len(refusals) > 1 else ""
+            raise Refused(refusals[0].message + more, refusals[0].cause)
+
+    def _frame(self, request: Request) -> bytes:
+        try:
+            frame = self._encode(request)
+        except (TypeError, ValueError, OverflowError, RecursionError) as error:
+            raise Refused(f"cannot send the request: {error}") from None
+        limit = LARGEST_MODEL if isinstance(request, Import) else LARGEST_MESSAGE
+        if len(frame) > limit:
+            raise Refused(f"the request takes {len(frame):,} bytes, and the limit is {limit:,}", "limit")
+        return frame
+
+    def _has_room(self) -> bool:
+        return len(self._waiting) < MOST_WAITING and self._waiting_bytes < MOST_WAITING_BYTES
+
+    def _patience(self) -> float:
+        return self._timeout or (TIMEOUT if self._was_reached else FIRST_TIMEOUT)
+
+    def _catch_up(self) -> None:
+        self._receive(may_wait=False)
+        self._wait(self._has_room)
+        now = self._looked = time.monotonic()
+        if self._waiting and min(now - self._progressed, now - self._probed) > PROBE_AFTER:
+            self._send_probe(now)
+            if now - self._progressed > self._patience():
+                if not self._was_reached:
+                    raise self._silence()
+                if not self._has_warned:
+                    _log.warning("%s; samples are kept until it does", self._silence())
+                    self._has_warned = True
+
+    def _wait(self, is_over: Callable[[], bool], query: bytes | None = None) -> None:
+        started = asked = time.monotonic()
+        self._problem = None
+        while not is_over():
+            self._receive(may_wait=True)
+            now = time.monotonic()
+            if self._problem:
+                raise Unavailable(self._problem.message)
+            quiet = now - max(started, self._progressed)
+            if quiet > self._patience():
+                raise self._silence()
+            if quiet > PROBE_AFTER and now - self._probed > PROBE_AFTER:
+                self._send_probe(now)
+            if query and self._probe == 0 and self._probed > asked and not is_over():
+                self._socket.send(query)  # a later probe was answered, so the query was lost
+                asked = now
+
+    def _silence(self) -> Unavailable:
+        hint = "" if self._was_reached else ": start it with `grbf serve`, or check the address and credentials"
+        return Unavailable(f"no daemon answers at {self._address}{hint}")
+
+    def _send_probe(self, now: float) -> None:
+        """Probes repeat one number until any is answered, since a busy daemon may take longer than the interval."""
+        if not self._probe:
+            self._probes += 1
+            self._probe, self._probe_covers = self._probes, self._acked + len(self._waiting)
+        elif now - self._probed < PROBE_AFTER:
+            return
+        self._probed = now
+        self._socket.send(self._encode(Sync(self._name, self._acked, v=VERSION, seq=self._probe)))
+
+    def _receive(self, may_wait: bool) -> None:
+        try:
+            while True:
+                reply = self._decode(self._socket.recv(0 if may_wait else zmq.NOBLOCK))
+                self._was_reached = True
+                if isinstance(reply, Ack):
+                    self._take_ack(reply)
+                elif reply.seq == self._queries:
+                    self._answer = reply
+                if may_wait:
+                    return
+        except zmq.Again:
+            return
+
+    def _take_ack(self, ack: Ack) -> None:
+        if ack.problem:
+            self._problem = ack.problem
+            return
+        if ack.sync and ack.sync != self._probe:
+            return
+        if ack.sync and ack.seq < self._acked:
+            self._renumber()
+            return
+        if not ack.sync and (ack.gap or ack.noted != self._noted + len(ack.outcomes)):
+            self._send_probe(time.monotonic())
+            return
+        self._noted = ack.noted
+        self._outcomes.update({outcome.seq: outcome for outcome in ack.outcomes if outcome.seq > self._acked})
+        while self._acked < ack.seq and self._waiting:
+            self._waiting_bytes -= len(self._waiting.popleft())
+            self._acked += 1
+            self._progressed, self._has_warned = time.monotonic(), False
+        if ack.sync:
+            self._probe = 0
+            # Requests arrive in order, so those sent before the probe and still not taken were lost.
+            if self._acked < self._probe_covers:
+                for frame in self._waiting:
+                    self._socket.send(frame)
+
+    def _start_numbering(self) -> None:
+        self._name, self._acked, self._noted, self._probe = uuid.uuid4().hex[:16], 0, 0, 0
+
+    def _renumber(self) -> None:
+        """The daemon has another state folder now, and never heard of this client."""
+        self._start_numbering()
+        for place, frame in enumerate(list(self._waiting)):
+            renumbered = msgspec.msgpack.decode(frame) | {"client": self._name, "seq": place + 1}
+            self._waiting[place] = self._encode(renumbered)
+            self._socket.send(self._waiting[place])
+        self._waiting_bytes = sum(map(len, self._waiting))

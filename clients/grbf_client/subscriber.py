@@ -1,0 +1,111 @@
+"""The subscriber: every alert, in order and once, and the results of samples as they pass."""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from typing import Self
+
+import msgspec
+import zmq
+
+from grbf_client import sockets
+from grbf_client.channel import Channel
+from grbf_client.errors import Unavailable
+from grbf_wire.basics import DEFAULT_ADDRESS, EVENTS_OFFSET, topic
+from grbf_wire.events import Alert, Result, Results
+from grbf_wire.requests import GetLog
+
+LOOK_AFTER = 1.0  # seconds between looks at the log, for alerts that no later one has shown to be missing
+
+_log = logging.getLogger("grbf_client")
+
+
+class Subscriber:
+    """Iterate over it for `Alert` and `Result` events.
+
+    Alerts start past the log's offset `after`: 0 gives all that are stored, and None only new ones. None is lost,
+    however slow the reader or often the daemon restarts. Results are best effort. `keys` is a key or a pattern.
+    """
+
+    def __init__(
+        self,
+        address: str = DEFAULT_ADDRESS,
+        *,
+        keys: str = "*",
+        after: int | None = 0,
+        results: bool = True,
+        credentials: sockets.CredentialsPath = None,
+        timeout: float | None = None,
+    ) -> None:
+        self._keys, self._offset, self._log = keys, after, ""
+        self._channel = Channel(address, credentials, timeout)
+        self._socket = sockets.connect(zmq.SUB, address, credentials, EVENTS_OFFSET)
+        self._socket.subscribe(b"alert/")
+        if results:
+            self._socket.subscribe(b"result/" if set(keys) & set("*?[") else topic("result", keys))
+        self._decode = msgspec.msgpack.Decoder(Alert | Results).decode
+        self._ready: deque[Alert | Result] = deque()
+        self._look_at = 0.0
+        if after is None:
+            self._read_log()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._socket.close()
+        self._channel.close()
+
+    def __iter__(self) -> Iterator[Alert | Result]:
+        return self
+
+    def __next__(self) -> Alert | Result:
+        while (event := self.poll(3600)) is None:
+            pass
+        return event
+
+    def poll(self, seconds: float) -> Alert | Result | None:
+        """The next event, or None if there is none within this time."""
+        deadline = time.monotonic() + seconds
+        while not self._ready:
+            now = time.monotonic()
+            if now >= self._look_at:
+                self._read_log()
+            elif self._socket.poll(int(1000 * max(0.0, min(deadline, self._look_at) - now)) + (now < deadline)):
+                self._take(self._decode(self._socket.recv_multipart()[-1]))
+            if not self._ready and now >= deadline:
+                return None
+        return self._ready.popleft()
+
+    def _wants(self, *keys: str) -> bool:
+        return any(key == self._keys or fnmatchcase(key, self._keys) for key in keys)
+
+    def _take(self, event: Alert | Results) -> None:
+        if isinstance(event, Results):
+            if self._wants(event.key):
+                self._ready.extend(event.each())
+        elif event.offset > (self._offset or 0):
+            # The log is the one source of alerts; the socket only says when to read it.
+            self._look_at = 0.0
+
+    def _read_log(self) -> None:
+        try:
+            page = self._channel.ask(GetLog, 2**62 if self._offset is None else self._offset)
+        except Unavailable as error:
+            if not self._log:
+                raise
+            _log.warning("%s; still trying", error)
+            self._look_at = time.monotonic() + LOOK_AFTER
+            return
+        is_another_log, self._log = self._log not in ("", page.log), page.log
+        if is_another_log:
+            self._offset = 0
+            return
+        self._ready.extend(alert for alert in page.alerts if self._wants(alert.key, *alert.keys))
+        self._offset = page.alerts[-1].offset if page.alerts else page.latest
+        self._look_at = 0.0 if self._offset < page.latest else time.monotonic() + LOOK_AFTER

@@ -1,0 +1,83 @@
+"""What the daemon publishes: alerts, and the results of samples."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from msgspec import Struct
+
+from grbf_wire.basics import Label
+
+Kind = Literal["novel", "known fault", "drift", "stuck", "silent"]
+Severity = Literal["info", "warning", "critical"]
+SEVERITIES: tuple[Severity, ...] = ("info", "warning", "critical")
+
+
+class Finding(Struct, frozen=True):
+    """A feature's part in an alert, in its own units."""
+
+    feature: str
+    value: float
+    low: float | None = None  # the range that was expected, given the other features
+    high: float | None = None
+    is_average: bool = False  # no one sample was odd, so the numbers describe the moving average
+
+
+class Alert(Struct, frozen=True, kw_only=True, tag_field="type", tag="alert"):
+    """An alert as it stands after one event."""
+
+    id: str
+    key: str
+    event: Literal["opened", "changed", "acknowledged", "closed"] = "opened"
+    kind: Kind
+    severity: Severity
+    message: str = ""
+    is_open: bool = True
+    opened_sample: int
+    opened_time: float | None
+    sample: int  # the key's latest sample at this event, and its time
+    time: float | None
+    findings: list[Finding] = []
+    label: Label | None = None  # the name that it was taught
+    nearest: Label | None = None  # the nearest known state
+    group: str | None = None  # the first alert that looked like this one
+    previous: str | None = None  # the last one that did, and when it opened
+    previous_time: float | None = None
+    keys: list[str] = []  # those that fell silent together
+    provisional: bool = False
+    muted: bool = False
+    backfill: bool = False
+    acknowledged: bool = False
+    offset: int = 0  # this event's place in the log, from 1
+
+    @property
+    def pages(self) -> bool:
+        """Whether someone should be called about it."""
+        return self.is_open and not (self.provisional or self.muted or self.backfill or self.acknowledged)
+
+
+class Result(Struct, frozen=True):
+    """What the daemon made of one sample, before it learned it."""
+
+    key: str
+    sample: int
+    time: float
+    label: Label | None
+    confidence: float
+    log_likelihood: float
+    novelty: float
+
+
+class Results(Struct, frozen=True, tag_field="type", tag="results"):
+    """The results of consecutive samples, from number `first` on."""
+
+    key: str
+    first: int
+    time: list[float]
+    label: list[Label | None]
+    confidence: list[float]
+    log_likelihood: list[float]
+    novelty: list[float]
+
+    def each(self) -> Iterator[Result]:
+        columns = zip(self.time, self.label, self.confidence, self.log_likelihood, self.novelty, strict=True)
+        return (Result(self.key, sample, *values) for sample, values in enumerate(columns, self.first))

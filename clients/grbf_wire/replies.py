@@ -1,0 +1,123 @@
+"""What the daemon answers. Each reply is one msgpack map, with its kind in `type` and the request's `seq`."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from grbf_wire.basics import Label
+from grbf_wire.events import Alert
+from grbf_wire.settings import Settings
+
+Cause = Literal["malformed", "version", "invalid", "limit", "unknown", "forbidden", "storage", "damaged", "internal"]
+Stage = Literal["annealing", "learning", "watching"]
+
+
+class Reply(Struct, kw_only=True, tag_field="type", tag=str.lower):
+    seq: int = 0
+
+
+class Refusal(Reply, tag="error"):
+    cause: Cause
+    message: str
+
+
+class Done(Reply):
+    """A command's outcome."""
+
+    keys: list[str]
+    teaching: int | None = None
+    samples: int | None = None  # that a teaching was made from
+
+
+class Ack(Reply):
+    """The request is on disk. For a numbered client, so is every one up to `seq`."""
+
+    outcomes: list[Done | Refusal] = []  # of the numbered requests that had more to say
+    noted: int = 0  # how many such outcomes the client has had in all, so that it can tell if one went astray
+    gap: bool = False  # a later request came before the next one due, and was dropped
+    problem: Refusal | None = None  # why nothing can be taken just now
+    sync: int = 0  # the `seq` of the `sync` request that this answers
+
+
+class Prediction(Reply):
+    label: Label | None
+    probabilities: dict[Label, float]
+    log_likelihood: float  # NaN, like `novelty`, for a key that has taken no sample
+    novelty: float
+
+
+class Teaching(Struct, frozen=True):
+    number: int
+    label: Label | None
+    is_fault: bool
+    samples: int
+
+
+class Status(Struct, kw_only=True):
+    key: str
+    samples: int
+    time: float | None  # of the latest sample
+    stage: Stage
+    progress: float  # of the warm-up, from 0 to 1
+    sigma: float  # the width that annealing still adds, in standard deviations
+    mu: float  # the coupling of the fields to their shared shape
+    neurons: int
+    features: list[str]
+    unwatched: list[str]  # features that the reference does not know
+    missing: dict[str, int]
+    classes: dict[Label, int]
+    accuracy: float | None  # over the last 1,000 labelled samples
+    log_likelihood: float  # its moving average
+    threshold: float
+    level: float  # 0 is typical, and above 1 an alert opens
+    odd_times: int  # stamps that ran backwards, jumped or stuck
+    is_running: bool
+    is_muted: bool
+    is_frozen: bool
+    teachings: list[Teaching]
+    alerts: list[Alert] = []  # those that are open
+
+
+class Statuses(Reply):
+    keys: list[Status]
+    total: int
+
+
+class Alerts(Reply):
+    alerts: list[Alert]
+    latest: int  # the log's last offset
+    log: str  # names the log: offsets of different logs have nothing to do with each other
+
+
+class KeySettings(Reply, tag="settings"):
+    settings: Settings
+
+
+class Version(Struct, frozen=True):
+    number: int
+    saved: float
+    reason: str
+    samples: int
+
+
+class Versions(Reply):
+    versions: list[Version]
+
+
+class History(Reply):
+    """Stored samples. `rows` is little-endian doubles: see HISTORY_COLUMNS, then one for each feature."""
+
+    key: str
+    features: list[str]
+    rows: bytes
+    alerts: list[Alert]
+
+
+HISTORY_COLUMNS = ("sample", "time", "log_likelihood", "moving", "threshold", "level", "progress")
+
+
+class Model(Reply):
+    model: bytes
+
+
+AnyReply = Ack | Refusal | Done | Prediction | Statuses | Alerts | KeySettings | Versions | History | Model

@@ -1,0 +1,143 @@
+"""What a client may send. Each request is one msgpack map, with its kind in `op`."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from grbf_wire.basics import MOST_FEATURES, MOST_ROWS, Count, Features, Label, Name, Time
+from grbf_wire.settings import Settings
+
+AlertId = Annotated[str, Meta(max_length=300)]
+Action = Literal["end-warm-up", "mute", "unmute", "freeze", "unfreeze", "reanneal", "save", "rollback", "delete"]
+
+
+class Envelope(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A request that names its `client` is numbered by `seq`, and applied once. Otherwise `seq` is only echoed."""
+
+    v: int
+    client: Annotated[str, Meta(max_length=64)] = ""
+    seq: Annotated[int, Meta(ge=-(2**62), le=2**62)] = 0
+
+
+class Request(Envelope, frozen=True, kw_only=True, tag_field="op", tag=str.lower, forbid_unknown_fields=True):
+    pass
+
+
+class Publish(Request, frozen=True, gc=False):
+    key: Name
+    x: Features
+    label: Label | None = None
+    ts: Time | None = None
+
+
+class Batch(Request, frozen=True):
+    key: Name
+    features: Annotated[list[Name], Meta(min_length=1, max_length=MOST_FEATURES)]
+    rows: bytes | Annotated[list[list[float | bool | None]], Meta(max_length=MOST_ROWS)]
+    labels: Annotated[list[Label | None], Meta(max_length=MOST_ROWS)] | None = None
+    ts: bytes | Annotated[list[Time], Meta(max_length=MOST_ROWS)] | None = None
+    backfill: bool = False
+
+
+class Command(Request, frozen=True):
+    """A request that changes something, and that only an operator may send."""
+
+
+class Teach(Command, frozen=True):
+    """Name an alert, samples `first` to `last`, or the times `since` to `until`."""
+
+    label: Label | None = None
+    normal: bool = False
+    alert: AlertId | None = None
+    key: Name | None = None
+    first: Count | None = None
+    last: Count | None = None
+    since: Time | None = None
+    until: Time | None = None
+    also: Name | None = None
+
+
+class Undo(Command, frozen=True):
+    teaching: Count | None = None  # the latest, if None
+
+
+class Acknowledge(Command, frozen=True):
+    alert: AlertId
+
+
+class Control(Command, frozen=True):
+    action: Action
+    keys: Name  # a key or a pattern
+    span: Name | None = None  # for mute and freeze
+    version: Count | None = None  # for rollback
+
+
+class Configure(Command, frozen=True):
+    keys: Name
+    settings: Settings | None = None  # None drops what was set for this pattern
+
+
+class Import(Command, frozen=True):
+    key: Name
+    model: bytes | None = None
+    source: Name | None = None  # another key, in place of `model`
+
+
+class Query(Request, frozen=True):
+    """A request that changes nothing."""
+
+
+class Sync(Query, frozen=True):
+    """Asks how far a numbered client's requests have got."""
+
+    of: Annotated[str, Meta(max_length=64)]
+    after: Count = 0
+
+
+class Predict(Query, frozen=True):
+    key: Name
+    x: Features
+
+
+class GetStatus(Query, frozen=True, tag="status"):
+    keys: Name = "*"
+    limit: Annotated[int, Meta(ge=1, le=1000)] = 100
+    skip: Count = 0
+
+
+class GetLog(Query, frozen=True, tag="log"):
+    """Alert events past the offset `after`, oldest first."""
+
+    after: Count = 0
+
+
+class GetAlerts(Query, frozen=True, tag="alerts"):
+    """Each alert as it now stands, newest first."""
+
+    keys: Name = "*"
+    limit: Annotated[int, Meta(ge=1, le=1000)] = 100
+
+
+class GetSettings(Query, frozen=True, tag="settings"):
+    key: Name
+
+
+class GetVersions(Query, frozen=True, tag="versions"):
+    key: Name
+
+
+class GetHistory(Query, frozen=True, tag="history"):
+    """Stored samples around an alert, or a key's latest."""
+
+    key: Name | None = None
+    alert: AlertId | None = None
+
+
+class Export(Query, frozen=True):
+    key: Name
+
+
+AnyRequest = (
+    Publish | Batch | Teach | Undo | Acknowledge | Control | Configure | Import
+    | Sync | Predict | GetStatus | GetLog | GetAlerts | GetSettings | GetVersions | GetHistory | Export
+)  # fmt: skip

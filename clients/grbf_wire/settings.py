@@ -1,0 +1,29 @@
+"""What can be set for a key. A field that is None leaves the setting as it was. See docs/settings.md."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from grbf_wire.basics import MOST_FEATURES, Label, Name
+
+Length = Annotated[int, Meta(ge=0, le=10**15)] | Name
+
+
+class FeatureSettings(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    min_change: Annotated[float, Meta(ge=0, le=1e300)] | None = None
+    direction: Literal["both", "up", "down"] | None = None
+    context: bool | None = None
+
+
+class Settings(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    anneal: Length | None = None
+    warm_up: Length | None = None
+    rule: Literal["auto", "moments", "published"] | None = None
+    false_alerts: Name | None = None
+    fleet_false_alerts: Name | None = None
+    faults: Annotated[list[Label], Meta(max_length=1024)] | None = None
+    running: Name | None = None
+    settle: Length | None = None
+    silent_after: Name | None = None
+    pinned: bool | None = None
+    features: Annotated[dict[Name, FeatureSettings], Meta(max_length=MOST_FEATURES)] | None = None

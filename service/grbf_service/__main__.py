@@ -1,0 +1,3 @@
+from grbf_service.cli import main
+
+main()

@@ -1,0 +1,150 @@
+"""The verbs that read files."""
+
+import contextlib
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from grbf_client import Client
+from grbf_service.cli import flags, show
+from grbf_service.engine import wording
+from grbf_service.errors import ServiceError
+from grbf_service.files.options import ReadOptions
+from grbf_wire.settings import Settings
+
+if TYPE_CHECKING:
+    from grbf_service.files.reader import Reader
+    from grbf_service.replay.incidents import Incident
+    from grbf_service.replay.job import Job
+
+MOST_SHOWN = 20  # keys in a summary
+
+
+@click.command()
+@click.argument("paths", metavar="FILE...", nargs=-1, required=True, type=flags.INPUT)
+@click.option("--out", type=flags.FILE, help="Write a CSV line for each row.")
+@click.option("--report", type=flags.FILE, help="Write one HTML page with charts.")
+@click.option("--state", "folder", type=flags.FOLDER, help="Keep the models, for `grbf serve` to carry on from.")
+@click.option("--healthy", multiple=True, metavar="FROM..TO", help="Learn normal from these dates, not a warm-up.")
+@click.option("--incidents", type=flags.INPUT, help="Judge the alerts against a CSV of start, end and key.")
+@click.option("--lead", default="1d", show_default=True, help="How early an alert may be for its incident.")
+@flags.settings
+@flags.reading
+def replay(
+    paths: tuple[Path, ...],
+    out: Path | None,
+    report: Path | None,
+    folder: Path | None,
+    healthy: tuple[str, ...],
+    incidents: Path | None,
+    lead: str,
+    layers: list[tuple[str, Settings]],
+    reading: ReadOptions,
+) -> None:
+    """Run the daemon's engine on logs: CSV, TSV, JSON Lines or Parquet, gzipped or not. `-` is standard input."""
+    from grbf_service import config
+    from grbf_service.replay import incidents as known
+    from grbf_service.replay.job import Job, healthy_range
+
+    _check_outputs([path for path in (out, report) if path], [*paths, *([incidents] if incidents else [])])
+    listed, window = known.read(incidents, reading) if incidents else [], config.seconds(lead)
+    ranges = [healthy_range(text, reading.timezone) for text in healthy]
+    job = Job(layers, ranges, folder, out, has_report=bool(report), has_incidents=bool(incidents))
+    with _read(paths, reading) as (reader, advance):
+        answers = job.run(reader, show.event, advance)
+    notes = _summary(job, answers.accuracy)
+    show.line()
+    if len(job.statuses) > 1:
+        show.fleet(job.statuses[:MOST_SHOWN])
+    for note in notes:
+        show.line(note)
+    if incidents:
+        _show_verdicts(job, listed, window)
+    if report:
+        from grbf_service.report import page
+
+        title, alerts = "Replay of " + wording.listed([path.name for path in paths]), list(job.alerts.values())
+        notes += reader.gaps.describe()
+        report.write_text(page.render(title, job.statuses, job.traces, alerts, answers.confusion, notes), "utf-8")
+    for what, path in (("Answers", out), ("Report", report), ("State", folder)):
+        if path:
+            show.line(f"{what}: {path}")
+
+
+@click.command()
+@click.argument("paths", metavar="[FILE]...", nargs=-1, type=flags.INPUT)
+@click.option("--backfill", is_flag=True, help="These are old samples: their alerts page nobody.")
+@flags.connection
+@flags.reading
+def publish(paths: tuple[Path, ...], backfill: bool, to: dict[str, Any], reading: ReadOptions) -> None:
+    """Send files, or standard input, to the daemon."""
+    counts: Counter[str] = Counter()
+    with Client(**to) as client, _read(paths or (Path("-"),), reading) as (reader, advance):
+        for chunk in reader:
+            for key, places in chunk.by_key():
+                labels, times = (None if column is None else column[places] for column in (chunk.labels, chunk.times))
+                client.publish_many(key, rows := chunk.values[places], chunk.features, labels, times, backfill=backfill)
+                counts[key] += len(rows)
+            client.flush()
+            advance()
+    show.line(f"Published {counts.total():,} samples for {wording.listed(list(counts))}.")
+
+
+@contextlib.contextmanager
+def _read(paths: tuple[Path, ...], options: ReadOptions) -> Iterator[tuple["Reader", Callable[[], None]]]:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from grbf_service.files.reader import Reader
+
+    def tell(lines: list[str]) -> None:
+        for text in lines:
+            show.line(text)
+
+    reader, console = Reader(paths, options, tell), Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal, redirect_stdout=sys.stdout.isatty()) as bar:
+        task = bar.add_task("Reading", total=reader.size)
+        yield reader, lambda: bar.update(task, completed=reader.done)
+    tell(reader.gaps.describe())
+    if not any(reader.gaps.has_values.values()):
+        raise ServiceError("no numbers were found: check the file, or give --delimiter")
+
+
+def _check_outputs(outputs: list[Path], inputs: list[Path]) -> None:
+    for output in outputs:
+        if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
+            raise ServiceError(f"{output} is an input, and would be overwritten: choose another name")
+        if not output.parent.is_dir():
+            raise ServiceError(f"there is no folder {output.parent} to write {output.name} in: make it first")
+
+
+def _summary(job: "Job", accuracy: float | None) -> list[str]:
+    kinds = Counter("provisional" if alert.provisional else alert.kind for alert in job.alerts.values())
+    alerts = ", ".join(f"{count:,} {kind}" for kind, count in kinds.items()) or "none"
+    keys = f"{len(job.statuses):,} keys" if len(job.statuses) != 1 else f"the key {job.statuses[0].key}"
+    notes = [f"{job.rows:,} rows for {keys}. Alerts: {alerts}."]
+    if accuracy is not None:
+        notes.append(f"Accuracy: {accuracy:.2%}, with each labelled row scored before it was learned.")
+    if odd := sum(status.odd_times for status in job.statuses):
+        notes.append(f"{odd:,} times ran backwards, jumped or stuck.")
+    if young := [status for status in job.statuses if status.stage != "watching"]:
+        notes.append(
+            f"The warm-up did not end ({young[0].key} is {young[0].progress:.1%} through it), so alerts are provisional."
+            f" Say how much of the log is healthy, as in --warm-up {max(young[0].samples // 3, 16)} or --warm-up 2d."
+        )
+    return notes
+
+
+def _show_verdicts(job: "Job", incidents: list["Incident"], lead: float) -> None:
+    def row(trial: Any) -> list[str]:
+        verdict = trial.verdict(incidents, lead)
+        early, weekly = verdict.median_lead, verdict.false_alerts_a_week
+        timing = "" if early is None else f"{wording.duration(abs(early))} {'early' if early >= 0 else 'late'}"
+        caught = f"{verdict.caught} of {len(incidents)}"
+        return [verdict.sensitivity, caught, timing, str(verdict.false_alerts), "" if weekly is None else f"{weekly:.2f}"]
+
+    show.table(["--false-alerts", "caught", "median lead", "false alerts", "a week for each key"], map(row, job.trials))

@@ -1,0 +1,90 @@
+"""What the verbs print."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import click
+import msgspec
+
+from grbf_service.engine.wording import when
+from grbf_service.terminal import printable
+from grbf_wire.events import Alert, Result
+from grbf_wire.replies import Status
+
+_COLOURS = {"info": "blue", "warning": "yellow", "critical": "red"}
+
+
+def line(text: str = "", **style: Any) -> None:
+    click.secho(printable(text), **style)
+
+
+def as_json(value: Any) -> None:
+    """On one line, in ASCII."""
+    click.echo(json.dumps(json.loads(msgspec.json.encode(value))))
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    cells = [list(headings), *([printable("" if cell is None else str(cell)) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for place, row in enumerate(cells):
+        click.secho("  ".join(map(str.ljust, row, widths)).rstrip(), bold=place == 0)
+
+
+def marks(alert: Alert) -> str:
+    flags = [name for name in ("provisional", "muted", "backfill", "acknowledged") if getattr(alert, name)]
+    return ", ".join(flags if alert.provisional else [alert.severity, *flags])
+
+
+def event(alert: Alert) -> None:
+    place = f"sample {alert.sample:,}" if alert.time is None else when(alert.time)
+    if alert.event == "closed":
+        lasted = "" if alert.kind == "silent" else f" after {alert.sample - alert.opened_sample:,} samples"
+        line(f"{place}  alert {alert.id} closed{lasted}", fg="green")
+    else:
+        heading = f"{place}  alert {alert.id} {alert.event}: {alert.kind} ({marks(alert)})"
+        line(f"{heading}: {alert.message}", fg=_COLOURS[alert.severity])
+
+
+def result(found: Result) -> None:
+    label = "" if found.label is None else f"{found.label} ({found.confidence:.0%}), "
+    line(f"{when(found.time)}  {found.key} sample {found.sample}: {label}novelty {found.novelty:.2f}")
+
+
+def stage(status: Status) -> str:
+    text = status.stage if status.stage == "watching" else f"{status.stage} {status.progress:.0%}"
+    flags = {"off": not status.is_running, "muted": status.is_muted, "frozen": status.is_frozen}
+    return ", ".join([text, *(name for name, holds in flags.items() if holds)])
+
+
+def fleet(statuses: Sequence[Status]) -> None:
+    def row(status: Status) -> list[Any]:
+        alerts = "; ".join(f"{alert.kind} ({marks(alert)}): {alert.message}" for alert in status.alerts)
+        accuracy = None if status.accuracy is None else f"{status.accuracy:.1%}"
+        return [status.key, stage(status), f"{status.samples:,}", accuracy, f"{max(status.level, 0):.2f}", alerts[:120]]
+
+    table(["key", "stage", "samples", "accuracy", "level", "open alerts"], map(row, statuses))
+
+
+def key(status: Status) -> None:
+    def counts(found: dict[Any, int]) -> str:
+        return ", ".join(f"{name} {count:,}" for name, count in found.items())
+
+    facts = [
+        ("stage", stage(status) + ("" if status.stage == "watching" else " of the warm-up; alerts are provisional")),
+        ("samples", f"{status.samples:,}" + ("" if status.time is None else f", the latest at {when(status.time)} UTC")),
+        ("features", ", ".join(status.features)),
+        ("unwatched", status.unwatched and ", ".join(status.unwatched) + " (new since the warm-up: re-anneal to watch)"),
+        ("missing values", counts(status.missing)),
+        ("odd times", status.odd_times),
+        ("log-likelihood", f"{status.log_likelihood:.1f}, with its threshold at {status.threshold:.1f}"),
+        ("level", f"{max(status.level, 0):.2f} (an alert opens above 1)"),
+        ("neurons", f"{status.neurons} (σ {status.sigma:.3g}, μ {status.mu:.3g})"),
+        ("classes", counts(status.classes)),
+        ("accuracy", status.accuracy is not None and f"{status.accuracy:.1%}"),
+    ]
+    for taught in status.teachings:
+        name, kind = "unnamed" if taught.label is None else taught.label, "a fault" if taught.is_fault else "normal"
+        facts.append((f"teaching {taught.number}", f"{name}, {kind}, from {taught.samples:,} samples"))
+    facts += [(f"alert {alert.id}", f"{alert.kind} ({marks(alert)}): {alert.message}") for alert in status.alerts]
+    table(["key", printable(status.key)], [fact for fact in facts if fact[1]])

@@ -1,0 +1,27 @@
+"""Getting the kernels compiled, or loaded from their cache, before the first real sample."""
+
+import logging
+import threading
+
+import numpy as np
+
+from grbf_service.config import SettingsBook
+from grbf_service.engine import messages
+from grbf_service.engine.engine import Engine
+from grbf_wire.settings import Settings
+
+PATIENCE = 2.0  # seconds after which the kernels are evidently not in the cache
+
+_log = logging.getLogger(__name__)
+
+
+def warm_up() -> None:
+    """Take a made-up key through all its stages."""
+    notice = threading.Timer(PATIENCE, _log.info, ["compiling the kernels: this takes about half a minute, once"])
+    notice.daemon = True
+    notice.start()
+    engine = Engine(SettingsBook([("*", Settings(warm_up=16))]))
+    engine.prepare("key")
+    rows = np.arange(40.0) % 7
+    engine.apply(messages.Samples("key", ["a", "b"], rows.tobytes(), None, ["state", None] * 10))
+    notice.cancel()

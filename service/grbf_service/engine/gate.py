@@ -1,0 +1,44 @@
+"""Which samples a key learns from: none while its machine is off or settling, or while it is frozen."""
+
+import math
+
+import numpy as np
+from msgspec import Struct
+
+from grbf_service.config import Rules
+from grbf_stream.kernels.batch import ASK, FROZEN, LEARN
+from grbf_stream.kernels.state import Doubles, Ints
+
+
+class Gate(Struct):
+    frozen_until: float = -math.inf
+    is_on: bool = True
+    is_running: bool = True  # on, and settled
+    last_off: float = -math.inf  # a time or a sample's number, as the settling length is
+    paused: float = 0.0  # seconds that the key's clocks have been stopped for
+
+    def modes(self, rules: Rules, switch: Doubles | None, times: Doubles, first: int, mode: int) -> Ints:
+        """`switch` holds the running condition's feature. Where it is missing, the machine stays as it was."""
+        modes = np.full(len(times), mode)
+        if self.frozen_until > -math.inf and mode == LEARN:
+            modes[times < self.frozen_until] = FROZEN
+        if switch is None or rules.running is None:
+            self.is_on = self.is_running = True
+            return modes
+        places = np.arange(len(times))
+        known = np.maximum.accumulate(np.where(np.isfinite(switch), places, -1))
+        is_on = np.where(known < 0, self.is_on, rules.running.compare(switch[known], rules.running.value))
+        clock = times if rules.settle.is_timed else first + places.astype(float)
+        off = np.maximum.accumulate(np.where(is_on, -1, places))
+        last_off = np.where(off < 0, self.last_off, clock[off])
+        is_running = is_on & ((np.abs(clock - last_off) > rules.settle.amount) | (rules.settle.amount == 0))
+        self.is_on, self.is_running, self.last_off = bool(is_on[-1]), bool(is_running[-1]), float(last_off[-1])
+        modes[~is_running] = ASK
+        return modes
+
+    def learning_times(self, times: Doubles, latest: float | None, modes: Ints) -> Doubles:
+        """The times with every stretch that was not learned cut out, so that the warm-up waits."""
+        gaps = np.diff(times, prepend=times[0] if latest is None else latest)
+        paused = np.cumsum(np.concatenate([[self.paused], np.where(modes == LEARN, 0.0, gaps)]))[1:]
+        self.paused = float(paused[-1])
+        return times - paused

@@ -1,0 +1,75 @@
+"""Everything that can change a key. These are what the journal holds, so their layout is a stored format."""
+
+from msgspec import Struct
+
+from grbf_stream.kernels.batch import LEARN
+from grbf_wire.basics import Label
+from grbf_wire.settings import Settings
+
+
+class Message(Struct, array_like=True, tag=str.lower, gc=False):
+    key: str
+
+
+class Create(Message):
+    settings: Settings
+
+
+class Configure(Message):
+    settings: Settings
+
+
+class Samples(Message):
+    features: list[str] | None  # None for the key's own, in its order
+    rows: bytes  # little-endian doubles, like the times
+    times: bytes | None  # with none, the samples count as one a second
+    labels: list[Label | None] | None = None
+    backfill: bool = False
+    mode: int = LEARN
+
+
+class Teach(Message):
+    number: int
+    label: Label | None
+    is_fault: bool
+    features: list[str]
+    rows: bytes
+    group: str | None = None  # of alerts, all of which take the label
+    normal: list[float] | None = None  # from another key: its normal values, which the rows are moved from
+
+
+class Undo(Message):
+    number: int
+
+
+class Acknowledge(Message):
+    alert: str
+
+
+class EndWarmUp(Message):
+    pass
+
+
+class Mute(Message):
+    until: float  # in the key's own time
+
+
+class Freeze(Message):
+    until: float
+
+
+class Reanneal(Message):
+    pass
+
+
+class Restore(Message):
+    model: bytes
+
+
+class Delete(Message):
+    pass
+
+
+AnyMessage = (
+    Create | Configure | Samples | Teach | Undo | Acknowledge | EndWarmUp | Mute | Freeze | Reanneal | Restore | Delete
+)

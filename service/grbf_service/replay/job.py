@@ -1,0 +1,108 @@
+"""A whole replay: files in; alerts, answers, a report and perhaps a state folder out."""
+
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pandas as pd
+
+from grbf_service import config
+from grbf_service.engine import compiling, scored
+from grbf_service.engine.engine import Engine
+from grbf_service.engine.status import status_of
+from grbf_service.errors import ServiceError
+from grbf_service.files.chunks import Chunk
+from grbf_service.files.times import TimeReader
+from grbf_service.replay import incidents
+from grbf_service.replay.answers import Answers
+from grbf_service.replay.incidents import Trial
+from grbf_service.replay.runner import FOREVER, Runner, Taken
+from grbf_service.report.trace import Trace
+from grbf_service.store.chores import Chores
+from grbf_service.store.database import Database
+from grbf_service.store.durable import DurableEngine
+from grbf_service.store.history import Retention
+from grbf_wire.events import Alert
+from grbf_wire.replies import Status
+from grbf_wire.settings import Settings
+
+MOST_TRACES = 200  # keys that a report can choose from
+MOST_ALERTS = 100_000  # that a report remembers
+
+
+@dataclass
+class Job:
+    settings: list[tuple[str, Settings]]
+    healthy: list[tuple[float, float]] = field(default_factory=list)
+    state: Path | None = None
+    out: Path | None = None
+    has_report: bool = False
+    has_incidents: bool = False
+
+    rows: int = 0
+    alerts: dict[str, Alert] = field(default_factory=dict)
+    statuses: list[Status] = field(default_factory=list)
+    traces: dict[str, Trace] = field(default_factory=dict)
+    trials: list[Trial] = field(default_factory=list)
+
+    def run(self, chunks: Iterable[Chunk], on_alert: Callable[[Alert], None], on_chunk: Callable[[], None]) -> Answers:
+        layers = self.settings + [("*", Settings(warm_up=FOREVER))] * bool(self.healthy)
+        book = config.SettingsBook(layers)
+        if self.has_incidents:
+            self.trials = [Trial.of(sensitivity, layers, self.healthy) for sensitivity in incidents.SENSITIVITIES]
+        with ExitStack() as stack:
+            engine, chores = Engine(book), None
+            if self.state:
+                database = Database(self.state)
+                stack.callback(database.close)
+                engine = DurableEngine(database, book, Retention())
+                chores = Chores(engine)
+            answers, runner, keys = Answers(self.out), Runner(engine, self.healthy, bool(self.state)), dict[str, None]()
+            stack.callback(answers.close)
+            for chunk in chunks:
+                if chunk.times is None and (self.healthy or self.has_incidents):
+                    raise ServiceError("--healthy and --incidents need a time column: name it with --time")
+                if not self.rows:
+                    compiling.warm_up()
+                self._record(chunk, runner.feed(chunk), answers)
+                keys |= dict.fromkeys(chunk.keys)
+                self._pass_on(engine, on_alert)
+                if chores:
+                    chores.work(1.0)
+                on_chunk()
+            runner.finish()
+            self._pass_on(engine, on_alert)
+            self.statuses = [status_of(engine.prepare(key)) for key in keys]
+            if chores:
+                chores.finish()
+        return answers
+
+    def _record(self, chunk: Chunk, taken: list[Taken], answers: Answers) -> None:
+        self.rows += len(chunk)
+        answers.add(chunk, taken)
+        for trial in self.trials:
+            trial.feed(chunk)
+        for own in taken if self.has_report else ():
+            if own.key in self.traces or len(self.traces) < MOST_TRACES:
+                trace = self.traces.setdefault(own.key, Trace(chunk.times is not None))
+                for part in own.scored:
+                    trace.add(scored.table(part.first, part.features, part.rows, part.times, part.scores))
+
+    def _pass_on(self, engine: Engine, on_alert: Callable[[Alert], None]) -> None:
+        events = engine.commit() if isinstance(engine, DurableEngine) else engine.take_events()
+        for alert in sorted(events, key=lambda alert: alert.time or 0.0) if len(engine.keys) > 1 else events:
+            if alert.id in self.alerts or len(self.alerts) < MOST_ALERTS:
+                self.alerts[alert.id] = max(alert, self.alerts.get(alert.id, alert), key=lambda a: (not a.is_open, a.sample))
+            on_alert(alert)
+
+
+def healthy_range(text: str, timezone: str) -> tuple[float, float]:
+    """`FROM..TO`. A `TO` that is only a date includes that day."""
+    start, dots, end = (part.strip() for part in text.partition(".."))
+    if not (dots and start and end):
+        raise ServiceError(f"{text!r} is not a range: write it like 2024-03-01..2024-03-14")
+    first, last = TimeReader(None, timezone).read(pd.Series([start, end])).tolist()
+    if not first <= last:
+        raise ServiceError(f"the range {text!r} must run from an earlier time to a later one")
+    return first, last + 86399.999 * (len(end) == 10 and "-" in end)

@@ -1,0 +1,100 @@
+"""Feeding chunks of rows to an engine."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from grbf_service.engine import messages
+from grbf_service.engine.engine import Engine
+from grbf_service.engine.scored import Scored
+from grbf_service.engine.silence import Silence
+from grbf_service.files.chunks import Chunk
+from grbf_stream.kernels.batch import ASK, LEARN
+from grbf_stream.kernels.state import Doubles, Ints
+from grbf_wire.events import Alert
+
+TICK = 10.0  # seconds of event time between looks for silent keys
+FOREVER = 10**15  # the warm-up's length, where healthy ranges end it instead
+
+
+@dataclass
+class Taken:
+    """One key's rows of a chunk."""
+
+    key: str
+    places: Ints | slice
+    scored: list[Scored]
+
+
+@dataclass
+class Runner:
+    engine: Engine
+    healthy: list[tuple[float, float]] = field(default_factory=list)
+    backfill: bool = False
+    silence: Silence = field(default_factory=lambda: Silence(now=-np.inf, next_look=-np.inf))
+
+    def feed(self, chunk: Chunk) -> list[Taken]:
+        before = [self.engine.prepare(key).life.samples for key in chunk.keys]
+        taken = [Taken(key, places, list(self._take(key, chunk, places))) for key, places in chunk.by_key()]
+        if chunk.times is not None:
+            self.engine.events += self._listen(chunk, chunk.times, before)
+        return taken
+
+    def finish(self) -> None:
+        """End the warm-ups whose healthy ranges ran to the end of the files, and the silences that cannot end."""
+        for key in list(self.engine.keys) if self.healthy else ():
+            self._end_warm_up(key)
+        if self.backfill:
+            for key in list(self.silence.pulses):
+                self.silence.forget(key)
+        self.engine.events += self.silence.tick(self.silence.now, _never_muted, self.backfill)
+
+    def _take(self, key: str, chunk: Chunk, places: Ints | slice) -> Iterator[Scored]:
+        values = chunk.values[places]
+        times = None if chunk.times is None else chunk.times[places]
+        labels = None if chunk.labels is None else chunk.labels[places].tolist()
+        for part, mode, is_past in self._stretches(times, len(values)):
+            if is_past:
+                self._end_warm_up(key)
+            rows, stamps = values[part].tobytes(), None if times is None else times[part].tobytes()
+            some = labels[part] if labels else None
+            yield from self.engine.apply(messages.Samples(key, chunk.features, rows, stamps, some, self.backfill, mode))
+
+    def _stretches(self, times: Doubles | None, count: int) -> Iterator[tuple[slice, int, bool]]:
+        """Rows are learned inside the healthy ranges, passed over between them, and watched after the last."""
+        if not self.healthy or times is None:
+            yield slice(count), LEARN, False
+            return
+        is_healthy = np.any([(times >= start) & (times <= end) for start, end in self.healthy], axis=0)
+        kinds = np.where(times > max(end for _, end in self.healthy), 2, is_healthy)
+        for start, stop in itertools.pairwise([0, *(np.flatnonzero(np.diff(kinds)) + 1).tolist(), count]):
+            yield slice(start, stop), LEARN if kinds[start] else ASK, kinds[start] == 2
+
+    def _end_warm_up(self, key: str) -> None:
+        if not self.engine.prepare(key).models.watch.state.is_watching:
+            self.engine.apply(messages.EndWarmUp(key))
+
+    def _listen(self, chunk: Chunk, times: Doubles, before: list[int]) -> list[Alert]:
+        """Event time is the clock. It never runs backwards, and one stamp from the future does not move it."""
+        believed = np.minimum(times, np.append(times[1:], times[-1]))
+        clock = np.maximum.accumulate(np.maximum(believed, self.silence.now))
+        ticks, keys = clock // TICK, chunk.key_numbers
+        samples = np.empty(len(keys), np.int64)
+        is_last = np.empty(len(keys), bool)  # of its key's rows in its tick
+        for (_, places), start in zip(chunk.by_key(), before, strict=True):
+            own = ticks[places]
+            samples[places], is_last[places] = start + 1 + np.arange(len(own)), np.append(own[1:] != own[:-1], True)
+        patience = [self.engine.monitors[key].models.rules.silent_after for key in chunk.keys]
+        events, silence = list[Alert](), self.silence
+        for now, key, sample, time in zip(*(values[is_last].tolist() for values in (clock, keys, samples, times)), strict=True):
+            if now >= silence.next_look or silence.outages:
+                events += silence.tick(now, _never_muted, self.backfill)
+            silence.now = now
+            silence.hear(chunk.keys[key], sample, time, patience[key])
+        return events
+
+
+def _never_muted(key: str) -> bool:
+    return False

@@ -1,0 +1,1 @@
+"""One self-contained HTML page about a replay, a live key or an alert."""

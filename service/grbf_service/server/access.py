@@ -1,0 +1,97 @@
+"""Who may connect: CURVE keys in a folder that only its owner can read."""
+
+import ipaddress
+import os
+import re
+from pathlib import Path
+
+import msgspec
+import zmq
+import zmq.utils.z85
+
+from grbf_service.errors import ServiceError
+from grbf_wire.credentials import Credentials, Z85Key
+
+ROLES = ("sensor", "operator")
+
+
+class _Pair(msgspec.Struct):
+    public: Z85Key
+    secret: Z85Key
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        raise ServiceError(f"{host!r} is not an IP address: bind to one such as 127.0.0.1 or 0.0.0.0") from None
+
+
+def make_credentials(folder: Path, role: str, name: str, path: Path) -> None:
+    """Add a client to the allow-list, making the daemon's own keys first if there are none."""
+    if not re.fullmatch(r"\w[\w.-]{0,63}", name, re.ASCII):
+        raise ServiceError(f"{name!r} cannot name a client: use letters, digits, dots and dashes")
+    entry = folder / f"{role}s" / f"{name}.pub"
+    if taken := next((file for file in (entry, path) if file.exists()), None):
+        raise ServiceError(f"{taken} exists: choose another name, or delete it first")
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    entry.parent.mkdir(mode=0o700, exist_ok=True)
+    if not (folder / "server.json").exists():
+        _write_private(folder / "server.json", msgspec.json.encode(_new_pair()))
+    pair = _new_pair()
+    _write_private(path, msgspec.json.encode(Credentials(pair.public, pair.secret, _server_pair(folder).public)))
+    _write_private(entry, pair.public.encode())
+
+
+class Doorman:
+    """Answers ZeroMQ's authentication requests (ZAP) from the daemon's own loop. While it cannot, nobody gets in."""
+
+    def __init__(self, context: zmq.Context[zmq.Socket[bytes]], folder: Path) -> None:
+        self._folder, self._pair = folder, _server_pair(folder)
+        self.allowed: dict[str, str] = {}  # from public key to role/name
+        self.refused = 0
+        self.reload()
+        if not self.allowed:
+            raise ServiceError(f"{folder} allows no client: add one with `grbf keygen`")
+        self.socket = context.socket(zmq.REP)
+        self.socket.bind("inproc://zeromq.zap.01")
+
+    def reload(self) -> None:
+        """Read the allow-list again. An entry that cannot be read allows nobody."""
+        self.allowed = {}
+        for role in ROLES:
+            for path in (self._folder / f"{role}s").glob("*.pub"):
+                if os.access(path, os.R_OK) and path.is_file():
+                    self.allowed[path.read_text(errors="replace").strip()] = f"{role}/{path.stem}/"
+
+    def guard(self, socket: zmq.Socket[bytes]) -> None:
+        socket.curve_secretkey, socket.curve_server = self._pair.secret.encode(), True
+        socket.zap_domain = b"grbf"
+        socket.set(zmq.ZAP_ENFORCE_DOMAIN, 1)
+
+    def answer(self) -> None:
+        while self.socket.poll(0):
+            version, number, *_, mechanism, key = (self.socket.recv_multipart() + [b""])[:7]
+            public = zmq.utils.z85.encode(key).decode() if mechanism == b"CURVE" and len(key) == 32 else ""
+            is_allowed = bool(public) and public in self.allowed
+            self.refused += not is_allowed
+            self.socket.send_multipart([version, number, b"200" if is_allowed else b"400", b"", public.encode(), b""])
+
+
+def _new_pair() -> _Pair:
+    return _Pair(*(key.decode() for key in zmq.curve_keypair()))
+
+
+def _server_pair(folder: Path) -> _Pair:
+    path = folder / "server.json"
+    try:
+        if path.stat().st_mode & 0o077:
+            raise ServiceError(f"others can read the secret {path}: run `chmod 600` on it")
+        return msgspec.json.decode(path.read_bytes(), type=_Pair)
+    except (OSError, msgspec.DecodeError) as error:
+        raise ServiceError(f"cannot read the daemon's keys in {path} ({error}): make them with `grbf keygen`") from None
+
+
+def _write_private(path: Path, data: bytes) -> None:
+    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        file.write(data)

@@ -1,0 +1,119 @@
+"""An operator's commands. Each is checked for every key before any is changed."""
+
+import math
+import time
+
+from grbf_service import config
+from grbf_service.engine import messages, operations, snapshot
+from grbf_service.errors import ServiceError
+from grbf_service.server import queries, teaching
+from grbf_service.store.durable import DurableEngine
+from grbf_wire import requests
+from grbf_wire.replies import Done
+
+
+def carry_out(engine: DurableEngine, command: requests.Command) -> Done:
+    engine.log_events()
+    match command:
+        case requests.Teach():
+            return teaching.teach(engine, command)
+        case requests.Undo():
+            return teaching.undo(engine, command.teaching)
+        case requests.Acknowledge():
+            return _acknowledge(engine, command.alert)
+        case requests.Control():
+            return _control(engine, command)
+        case requests.Configure():
+            return _configure(engine, command)
+        case requests.Import():
+            return _import(engine, command)
+    raise TypeError(command)
+
+
+def _acknowledge(engine: DurableEngine, alert_id: str) -> Done:
+    alert = engine.log.alert(alert_id)
+    if not alert.is_open:
+        raise ServiceError(f"the alert {alert_id!r} has already closed")
+    if alert.kind == "silent":
+        engine.events.append(engine.silence.acknowledge(alert_id))
+    else:
+        engine.prepare(alert.key)
+        engine.apply(messages.Acknowledge(alert.key, alert_id))
+    return Done([alert.key])
+
+
+def _configure(engine: DurableEngine, command: requests.Configure) -> Done:
+    """Each key takes its new settings with its next sample, so that a large fleet is not held up."""
+    engine.book.set(command.keys, command.settings)
+    engine.database.put("settings", engine.book.live)
+    keys = [key for key in engine.keys if config.matches(key, command.keys)]
+    for key in keys:
+        if pulse := engine.silence.pulses.get(key):
+            pulse.fixed = config.Rules.of(engine.book.resolve(key)).silent_after
+    engine.silence.next_look = 0.0
+    return Done(keys)
+
+
+def _import(engine: DurableEngine, command: requests.Import) -> Done:
+    if (command.model is None) == (command.source is None):
+        raise ServiceError("give either a model or the key to copy it from")
+    model = command.model if command.source is None else snapshot.dump(queries.monitor_of(engine, command.source))
+    assert model is not None
+    snapshot.load(command.key, model)
+    _restore(engine, command.key, model, "before import")
+    return Done([command.key])
+
+
+def _restore(engine: DurableEngine, key: str, model: bytes, reason: str) -> None:
+    if key in engine.keys and (key in engine.monitors or engine.load(key)):
+        _save_version(engine, key, reason)
+    elif key in engine.keys:
+        engine.start_over(key)
+    engine.prepare(key)
+    engine.apply(messages.Restore(key, model))
+
+
+def _save_version(engine: DurableEngine, key: str, reason: str) -> None:
+    monitor = engine.prepare(key)
+    engine.snapshots.save_version(key, time.time(), reason, monitor.life.samples, snapshot.dump(monitor))
+
+
+def _control(engine: DurableEngine, command: requests.Control) -> Done:
+    keys, action = queries.matching(engine, command.keys), command.action
+    if action == "rollback":
+        versions = {key: engine.snapshots.choose_version(key, command.version) for key in keys}
+        for key, number in versions.items():
+            snapshot.load(key, engine.snapshots.version(number))
+        for key, number in versions.items():
+            _restore(engine, key, engine.snapshots.version(number), "before rollback")
+        return Done(keys)
+    if action == "delete":
+        for key in keys:
+            if key not in engine.monitors:
+                engine.load(key)
+            engine.apply(messages.Delete(key))
+        return Done(keys)
+    span = math.inf if command.span is None else config.seconds(command.span)
+    changes = [_change(engine, key, action, span) for key in keys]
+    for key, change in zip(keys, changes, strict=True):
+        if action in ("save", "reanneal"):
+            _save_version(engine, key, "saved" if action == "save" else "before re-annealing")
+        if change:
+            engine.apply(change)
+    return Done(keys)
+
+
+def _change(engine: DurableEngine, key: str, action: str, span: float) -> messages.Message | None:
+    monitor = engine.prepare(key)
+    now = engine.silence.time_of(key) or monitor.life.latest or time.time()
+    change = {
+        "end-warm-up": messages.EndWarmUp(key),
+        "mute": messages.Mute(key, now + span),
+        "unmute": messages.Mute(key, -math.inf),
+        "freeze": messages.Freeze(key, now + span),
+        "unfreeze": messages.Freeze(key, -math.inf),
+        "reanneal": messages.Reanneal(key),
+    }.get(action)
+    if change:
+        operations.check(monitor, change)
+    return change

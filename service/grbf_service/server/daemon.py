@@ -1,0 +1,193 @@
+"""The daemon's loop: drain what has arrived, apply it, commit, and only then answer and publish."""
+
+import copy
+import gc
+import logging
+import math
+import sys
+import threading
+import time
+from collections.abc import Iterable
+from contextlib import ExitStack
+
+from prometheus_client import Metric
+
+from grbf_service import config, payloads
+from grbf_service.engine import compiling
+from grbf_service.errors import ServiceError, StorageError
+from grbf_service.server import http, metrics
+from grbf_service.server.desk import Desk, Peer
+from grbf_service.server.options import Options
+from grbf_service.server.sockets import Sockets, check_exposure
+from grbf_service.store.chores import Chores
+from grbf_service.store.database import Database
+from grbf_service.store.durable import DurableEngine
+from grbf_service.store.history import Retention
+from grbf_wire.basics import HTTP_OFFSET, VERSION
+from grbf_wire.replies import Ack, Refusal
+from grbf_wire.requests import Envelope
+
+TURN = 0.005  # seconds of reading before a commit
+MOST_IN_TURN = 512  # requests
+CHORES = 0.006  # seconds of upkeep after it
+TICK = 1.0
+
+_LOGGED = ("id", "key", "event", "kind", "severity", "pages")
+_FEED = Peer("feed/", is_operator=False)
+_STRAY_FRAMES = "a request is one frame: send the msgpack map alone"
+
+_log = logging.getLogger(__name__)
+
+
+class Daemon:
+    def __init__(self, options: Options) -> None:
+        self._options, self._tally = options, metrics.Tally()
+        self._book = config.SettingsBook(options.settings)
+        self._retention = Retention(config.seconds(options.history), options.history_mb << 20)
+        self._lock = threading.Lock()  # held by the loop for a turn, and by a scrape while it copies
+        self._is_ready = self._is_stopping = False
+        self._ticked = time.monotonic()
+
+    def stop(self) -> None:
+        self._is_stopping = True
+
+    def run(self) -> None:
+        options = self._options
+        check_exposure(options)
+        with ExitStack() as stack:
+            self._database = Database(options.state)
+            stack.callback(self._database.close)
+            compiling.warm_up()
+            self._open()
+            self._sockets = Sockets(options)
+            stack.callback(self._sockets.close)
+            server = http.start(options.http_bind, options.port + HTTP_OFFSET, self._collect, self._trouble)
+            stack.callback(server.server_close)
+            stack.callback(server.shutdown)
+            # A scrape's thread must hand the interpreter back quickly, and the collector must not walk the fleet.
+            sys.setswitchinterval(0.0005)
+            gc.freeze()
+            self._is_ready = True
+            where, keys = f"{options.bind}:{options.port}", len(self._engine.keys)
+            _log.info("ready on tcp://%s with %d keys in %s; metrics on port %d", where, keys, options.state, options.port + HTTP_OFFSET)
+            while not self._is_stopping:
+                ready = self._sockets.wait(0 if self._chores.is_busy else 200)
+                with self._lock:
+                    self._turn(ready)
+            with self._lock:
+                self._is_ready = False
+                if not self._desk.problem:
+                    self._chores.finish()
+            _log.info("stopped")
+
+    def _open(self) -> None:
+        started = time.monotonic()
+        self._engine = DurableEngine(self._database, self._book, self._retention, self._options.max_keys)
+        self._desk = Desk(self._engine, self._tally.rejections)
+        self._chores = Chores(self._engine, self._options.memory_mb << 20)
+        if self._engine.unsaved:
+            _log.info("replayed the journal for %d keys in %.1f s", len(self._engine.unsaved), time.monotonic() - started)
+        self._ticked = time.monotonic()
+
+    def _turn(self, ready: list[object]) -> None:
+        started = time.monotonic()
+        try:
+            count = self._read(ready, started + TURN)
+            replies = self._desk.finish()
+            if started - self._ticked >= TICK:
+                self._tick(started)
+            alerts = self._engine.commit()
+            for route, reply in replies:
+                self._sockets.reply(route, reply)
+            for key, scored in self._desk.intake.scored:
+                self._tally.samples += len(scored.rows)
+                if self._sockets.wants_results(key):
+                    self._sockets.publish(scored.results(key))
+            self._desk.clear()
+            for alert in alerts:
+                self._sockets.publish(alert)
+                _log.info("alert %s %s (%s): %s", alert.id, alert.event, alert.kind, alert.message, extra={"fields": {name: getattr(alert, name) for name in _LOGGED}})
+            if count:
+                self._tally.time_requests(count, time.monotonic() - started)
+            if not self._desk.problem:
+                self._chores.work(CHORES)
+        except StorageError as error:
+            self._fall_back(error)
+
+    def _read(self, ready: list[object], deadline: float) -> int:
+        desk, count = self._desk, 0
+        for route, peer, data in self._sockets.arrived() if self._sockets.requests in ready else ():
+            if data is None:
+                desk.take(route, peer, Envelope(v=VERSION), 0.0, ServiceError(_STRAY_FRAMES, "malformed"))
+            else:
+                desk.receive(route, peer, data, time.time())
+            count += 1
+            if count == MOST_IN_TURN or time.monotonic() > deadline:
+                break
+        for feed in self._sockets.feeds:
+            for place, (topic, payload) in enumerate(self._sockets.fed(feed) if feed in ready else ()):
+                try:
+                    desk.take((), _FEED, payloads.request(topic, payload), time.time())
+                except StorageError:
+                    raise
+                except ServiceError as error:
+                    desk.take((), _FEED, Envelope(v=VERSION), 0.0, error)
+                count += 1
+                if place == MOST_IN_TURN or time.monotonic() > deadline + TURN:
+                    break
+        return count
+
+    def _tick(self, now: float) -> None:
+        """Time that the daemon could not listen for, because it was held up or had no disk, is not silence."""
+        engine, passed, self._ticked = self._engine, min(now - self._ticked, 2 * TICK), now
+        if self._sockets.doorman:
+            self._sockets.doorman.reload()
+        if not self._desk.problem:
+            engine.events += engine.silence.tick(engine.silence.now + passed, self._is_muted)
+        elif self._database.has_room():
+            _log.info("the state folder can be written again")
+            self._desk.problem = None
+
+    def _is_muted(self, key: str) -> bool:
+        return (self._engine.silence.time_of(key) or 0.0) < self._engine.muted.get(key, -math.inf)
+
+    def _fall_back(self, error: StorageError) -> None:
+        """Nothing of this turn was acknowledged. Go back to what is on disk, and refuse writes until there is room."""
+        _log.error("%s; refusing writes until that is put right", error)
+        unanswered = self._desk.unanswered
+        self._database.roll_back()
+        self._open()
+        self._desk.problem = error
+        self._tally.rejections["storage"] += len(unanswered)
+        for route, is_numbered, seq in unanswered:
+            refusal = Refusal("storage", str(error), seq=seq)
+            self._sockets.reply(route, Ack(problem=refusal) if is_numbered else refusal)
+
+    def _trouble(self) -> str:
+        return str(self._desk.problem or "") if self._is_ready else "stopping"
+
+    def _collect(self) -> Iterable[Metric]:
+        with self._lock:
+            if not self._is_ready:
+                return []
+            engine, doorman = self._engine, self._sockets.doorman
+            keys = metrics.exported_keys(engine, self._options.metric_keys)
+            size = sum(file.stat().st_size for file in self._options.state.glob("state.db*"))
+            totals = {
+                "keys": ("Keys.", len(engine.keys)),
+                "resident_keys": ("Keys whose models are in memory.", len(engine.monitors)),
+                "exported_keys": ("Keys that have metrics of their own.", len(keys)),
+                "damaged_keys": ("Keys whose snapshots cannot be read.", len(engine.damaged)),
+                "snapshot_fallbacks_total": ("Damaged snapshots passed over for older ones.", engine.fallbacks),
+                "journal_bytes": ("Journal written since the last snapshots.", engine.journal.fresh_bytes),
+                "state_bytes": ("The size of the state folder.", size),
+                "storage_ok": ("0 while the state folder cannot be written.", not self._desk.problem),
+                "logins_refused_total": ("Connections that are not on the allow-list.", doorman.refused if doorman else 0),
+            }
+            alerts, tally = list(engine.log.open.values()), copy.deepcopy(self._tally)
+            reading = metrics.Reading(tally, totals, engine.log.opened.copy(), alerts, [])
+        for start in range(0, len(keys), 100):
+            with self._lock:
+                part = keys[start : start + 100] if self._is_ready else []
+                reading.statuses += [self._engine.status(key) for key in part if key in self._engine.keys]
+        return metrics.families(reading)

@@ -1,0 +1,121 @@
+"""Samples on their way into the engine. Those that arrive together for one key become one compiled call."""
+
+import struct
+
+import numpy as np
+
+from grbf_service.engine.messages import Samples
+from grbf_service.engine.monitor import without_nones
+from grbf_service.engine.scored import Scored
+from grbf_service.errors import ServiceError, StorageError
+from grbf_service.store.durable import DurableEngine
+from grbf_stream.models.classifier import Classes
+from grbf_wire.basics import LATEST_TIME, MOST_ROWS, Label
+from grbf_wire.requests import Batch, Publish
+
+APART = 1e-6  # seconds between the stamps of samples that arrive together
+
+Route = tuple[bytes, ...]  # empty for a sender that takes no reply
+Sender = tuple[Route, str, int]  # with the numbered client's name, if it is one, and the request's number
+Waiting = tuple[list[bytes], list[float], list[Label | None], list[Sender]]
+
+
+class Intake:
+    def __init__(self, engine: DurableEngine) -> None:
+        self._engine = engine
+        self._waiting: dict[str, Waiting] = {}
+        self.scored: list[tuple[str, Scored]] = []  # since the caller last cleared it
+        self.failed: list[tuple[Sender, ServiceError]] = []  # the senders of waiting samples that were not taken
+
+    def publish(self, request: Publish, arrival: float, sender: Sender) -> None:
+        key, x, label = request.key, request.x, request.label
+        if not x:
+            raise ServiceError(f"the sample for {key!r} has no features")
+        if key not in self._engine.keys and not np.isfinite(list(without_nones(x).values())).any():
+            raise ServiceError(f"the first sample for {key!r} has no values")
+        models = self._engine.prepare(key).models
+        packed, time = models.columns.pack_exact(x), arrival if request.ts is None else request.ts
+        if packed is None or label not in models.classes.index:
+            values = without_nones(x)
+            if label not in models.classes.index or models.columns.unknown(values) or not models.columns.names:
+                self.drain_key(key)
+                row = struct.pack(f"<{len(values)}d", *values.values())
+                self._take(Samples(key, list(values), row, struct.pack("<d", time), None if label is None else [label]))
+                return
+            packed = models.columns.pack(values)
+        if (waiting := self._waiting.get(key)) is None:
+            self._waiting[key] = ([packed], [time], [label], [sender])
+        else:
+            waiting[0].append(packed)
+            waiting[1].append(time)
+            waiting[2].append(label)
+            waiting[3].append(sender)
+
+    def batch(self, request: Batch, arrival: float) -> int:
+        """Take a batch, and return its number of rows."""
+        rows, width = _packed_rows(request), len(request.features)
+        count, labels = len(rows) // (8 * width), request.labels
+        times = _packed_times(request, count, arrival)
+        if labels is not None and len(labels) != count:
+            raise ServiceError(f"the batch for {request.key!r} has {count} rows but {len(labels)} labels")
+        if len(set(request.features)) < width:
+            raise ServiceError(f"the batch for {request.key!r} names a feature twice")
+        if not count:
+            return 0
+        if request.key not in self._engine.keys:
+            Classes().unknown(labels or ())
+            if not np.isfinite(np.frombuffer(rows, "<f8")).any():
+                raise ServiceError(f"the first batch for {request.key!r} has no values")
+        self.drain_key(request.key)
+        is_own = request.features == self._engine.prepare(request.key).models.columns.names
+        self._take(Samples(request.key, None if is_own else request.features, rows, times, labels, request.backfill))
+        return count
+
+    def drain(self) -> None:
+        for key in list(self._waiting):
+            self.drain_key(key)
+
+    def drain_key(self, key: str) -> None:
+        if (waiting := self._waiting.pop(key, None)) is None:
+            return
+        rows, times, labels, senders = waiting
+        stamps, is_labelled = struct.pack(f"<{len(times)}d", *times), labels.count(None) < len(labels)
+        try:
+            self._take(Samples(key, None, b"".join(rows), stamps, labels if is_labelled else None))
+        except StorageError:
+            raise
+        except ServiceError as error:
+            self.failed += [(sender, error) for sender in senders]
+
+    def _take(self, samples: Samples) -> None:
+        engine, key = self._engine, samples.key
+        for scored in engine.apply(samples):
+            self.scored.append((key, scored))
+        monitor = engine.monitors[key]
+        if not samples.backfill:
+            engine.silence.hear(key, monitor.life.samples, monitor.life.latest, monitor.models.rules.silent_after)
+
+
+def _packed_rows(request: Batch) -> bytes:
+    rows, width = request.rows, len(request.features)
+    if isinstance(rows, bytes):
+        if len(rows) % (8 * width):
+            raise ServiceError(f"the batch for {request.key!r} has {len(rows)} bytes: not rows of {width} doubles")
+        if len(rows) > 8 * width * MOST_ROWS:
+            raise ServiceError(f"a batch may have {MOST_ROWS:,} rows at most", "limit")
+        return rows
+    if any(len(row) != width for row in rows):
+        raise ServiceError(f"each row of the batch for {request.key!r} must have {width} values, one for each feature")
+    return np.array(rows, "<f8").tobytes()
+
+
+def _packed_times(request: Batch, count: int, arrival: float) -> bytes:
+    if request.ts is None:
+        return (arrival + APART * np.arange(count)).astype("<f8").tobytes()
+    packed = request.ts if isinstance(request.ts, bytes) else np.array(request.ts, "<f8").tobytes()
+    if len(packed) != 8 * count:
+        raise ServiceError(f"the batch for {request.key!r} has {count} rows but {len(packed) / 8:g} times")
+    times = np.frombuffer(packed, "<f8")
+    if not ((times >= -1e10) & (times <= LATEST_TIME)).all():
+        raise ServiceError(f"the times of the batch for {request.key!r} must be seconds since 1970")
+    return packed

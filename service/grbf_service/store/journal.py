@@ -1,0 +1,43 @@
+"""The journal: every message that changed a key, one entry for each commit."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from grbf_service.engine import snapshot
+from grbf_service.engine.messages import AnyMessage, Message
+from grbf_service.errors import ServiceError
+from grbf_service.store.database import Database
+from grbf_stream.errors import StateError
+
+_decode = msgspec.msgpack.Decoder(list[AnyMessage]).decode
+
+
+class Journal:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self.position: int = (database.read("SELECT seq FROM sqlite_sequence WHERE name = 'journal'") or [[0]])[0][0]
+        self.fresh_bytes = 0  # written or replayed since the last round of snapshots began
+
+    def append(self, messages: list[Message]) -> None:
+        data = snapshot.seal(msgspec.msgpack.encode(messages))
+        self.position = self._database.write("INSERT INTO journal (data) VALUES (?)", data)
+        self.fresh_bytes += len(data)
+
+    def entries(self, after: int, until: int) -> Iterator[tuple[int, list[Message]]]:
+        query = "SELECT position, data FROM journal WHERE position > ? AND position <= ? ORDER BY position LIMIT 16"
+        while rows := self._database.read(query, after, until):
+            for after, data in rows:
+                try:
+                    yield after, _decode(snapshot.unseal(data))
+                except (StateError, msgspec.DecodeError) as error:
+                    where = f"entry {after} of the journal in {self._database.folder}"
+                    raise ServiceError(f"{where} cannot be read ({error}): restore a backup", "damaged") from None
+
+    def bytes_after(self, position: int) -> int:
+        return int(self._database.read("SELECT total(length(data)) FROM journal WHERE position > ?", position)[0][0])
+
+    def prune(self, until: int) -> Iterator[None]:
+        while (oldest := self._database.read("SELECT min(position) FROM journal")[0][0]) and oldest <= until:
+            self._database.write("DELETE FROM journal WHERE position <= ?", min(oldest + 7, until))
+            yield
