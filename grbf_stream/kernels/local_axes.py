@@ -51,6 +51,17 @@ def whiten(axes: LocalAxes, r: int, deviation: Floats, out: Floats) -> None:
 
 
 @step
+def squared_length(axes: LocalAxes, r: int, deviation: Floats) -> float:
+    """The form (48) alone, which takes half the work of `whiten`."""
+    inverse_rest = 1.0 / axes.rest[r]
+    form = inverse_rest * vectors.dot(deviation, deviation)
+    for i in range(axes.rank):
+        along = vectors.dot(axes.directions[r, i], deviation)
+        form += along * along * (1.0 / axes.variances[r, i] - inverse_rest)
+    return form
+
+
+@step
 def adapt(axes: LocalAxes, r: int, deviation: Floats, rate: float, pull: float, target: float) -> float:
     """Rules 39 and 45 with `rate` = η a_r, `pull` = μ / ⟨a_r⟩ and `target` = σ_f².
 

@@ -1,7 +1,6 @@
 """The verbs that read files."""
 
 import contextlib
-import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -94,10 +93,32 @@ def publish(paths: tuple[Path, ...], backfill: bool, to: dict[str, Any], reading
     show.line(f"Published {counts.total():,} samples for {wording.listed(list(counts))}.")
 
 
+@click.command()
+@click.argument("paths", metavar="FILE...", nargs=-1, required=True, type=flags.INPUT)
+@click.option("--out", type=flags.FILE, default="figures.png", show_default=True, help="The picture to write.")
+@click.option("--neurons", type=click.IntRange(1), help="M.  [default: one for each 100 samples]")
+@flags.reading
+def figures(paths: tuple[Path, ...], out: Path, neurons: int | None, reading: ReadOptions) -> None:
+    """Draw the paper's Figures 5 to 8 for a labelled file, and compare its four networks.
+
+    They are trained on the first half of the rows, and tested on the second.
+    """
+    from grbf_service.report import paper
+
+    _check_outputs([out], list(paths))
+    with _read(paths, reading) as (reader, _):
+        chunks = list(reader)
+    halves = paper.halves(chunks)
+    paper.draw(halves, neurons, out)
+    rows = [[name, f"{train:.1%}", f"{test:.1%}", f"{time:.1f} s"] for name, train, test, time in paper.compare(halves, neurons)]
+    show.table(["network", "train", "test", "training time"], rows)
+    show.line(f"Figures: {out}")
+
+
 @contextlib.contextmanager
 def _read(paths: tuple[Path, ...], options: ReadOptions) -> Iterator[tuple["Reader", Callable[[], None]]]:
-    from rich.console import Console
-    from rich.progress import Progress
+    """Yields the reader, and a function that moves the progress bar."""
+    from tqdm import tqdm
 
     from grbf_service.files.reader import Reader
 
@@ -105,10 +126,12 @@ def _read(paths: tuple[Path, ...], options: ReadOptions) -> Iterator[tuple["Read
         for text in lines:
             show.line(text)
 
-    reader, console = Reader(paths, options, tell), Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal, redirect_stdout=sys.stdout.isatty()) as bar:
-        task = bar.add_task("Reading", total=reader.size)
-        yield reader, lambda: bar.update(task, completed=reader.done)
+    def advance() -> None:
+        bar.update(reader.done - bar.n)
+
+    reader = Reader(paths, options, tell)
+    with tqdm(total=reader.size, unit="B", unit_scale=True, delay=2, leave=False, disable=None) as bar:
+        yield reader, advance
     tell(reader.gaps.describe())
     if not any(reader.gaps.has_values.values()):
         raise ServiceError("no numbers were found: check the file, or give --delimiter")

@@ -1,6 +1,7 @@
 """What the verbs print."""
 
 import json
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -16,7 +17,8 @@ _COLOURS = {"info": "blue", "warning": "yellow", "critical": "red"}
 
 
 def line(text: str = "", **style: Any) -> None:
-    click.secho(printable(text), **style)
+    wipe = "\r\x1b[K"  # over a progress bar
+    click.echo(wipe * sys.stdout.isatty() + click.style(printable(text), **style))
 
 
 def as_json(value: Any) -> None:

@@ -15,6 +15,7 @@ from grbf_service.files.times import TimeReader
 from grbf_stream.kernels.state import Doubles, Ints
 from grbf_wire.basics import LONGEST_NAME
 
+TOTALS = ("total", "totals", "grand total", "sum", "average")
 MOST_TEXTS = 200  # kinds of gap that are counted apart
 
 
@@ -91,6 +92,9 @@ class Converter:
     def _data_rows(self, part: Part) -> pd.DataFrame:
         """Without blank rows, repeats of the header, and remarks that fill only their first cell."""
         frame, last = part.frame, part.roles.features[-1]
+        if len(frame) and frame.columns[0] not in (part.roles.key, part.roles.label, part.roles.tag) and str(frame.iloc[-1, 0]).casefold().strip(": ") in TOTALS:
+            self._gaps.other["rows of totals were left out"] += 1
+            frame = frame.iloc[:-1]
         is_text = not pd.api.types.is_numeric_dtype(frame[last])
         suspects = frame[frame[last].isna() | (frame[last] == last) if is_text else frame[last].isna()]
         if not len(suspects):

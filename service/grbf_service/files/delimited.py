@@ -55,8 +55,8 @@ def survey(text: str, options: ReadOptions) -> Layout:
         names = [f"column {number + 1}" for number in range(width)]
         notes.append("it has no header, so the columns are numbered")
     else:
-        names = rows[header]
-        if width == len(names) + 1 and any(row[-1] for row in body if len(row) == width):
+        names, reach = rows[header], max(map(_reach, body))
+        if reach == _reach(names) + 1 and names[0] and (width > len(names) or not names[-1]) and _are_row_names(body):
             names = [ROW_NAMES, *names]
         if first > 1:
             notes.append(f"{first - 1} title or unit rows are left out")
@@ -135,6 +135,17 @@ def _find_table(rows: list[list[str]], options: ReadOptions) -> tuple[int | None
         elif header is not None and asked & set(row) and not asked & set(rows[header]):
             header = place
     return header, len(rows)
+
+
+def _reach(row: list[str]) -> int:
+    return max(place for place, cell in enumerate(row, 1) if cell)
+
+
+def _are_row_names(body: list[list[str]]) -> bool:
+    """Whether the first column is the one that the header lacks, as R writes it, and not the last."""
+    firsts = [row[0] for row in body]
+    is_plain = all(cell.isdecimal() or not (numbers.is_number(cell) or _STAMP.search(cell)) for cell in firsts)
+    return is_plain and len(set(firsts)) == len(firsts)
 
 
 def _distinct(names: list[str]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterable
 
 from grbf_service.errors import ServiceError
@@ -9,9 +10,9 @@ from grbf_service.errors import ServiceError
 SWITCHES = {"true": 1.0, "false": 0.0, "on": 1.0, "off": 0.0, "yes": 1.0, "no": 0.0}
 BLANKS = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>")
 
-_UNIT = r"(?: ?%| ?°[CF]?| [A-Za-zµ°][A-Za-zµ°/²³0-9]{0,7})?"
-_SPACES = str.maketrans({"\u00a0": " ", "\u202f": " ", "\u2009": " ", "\u2212": "-", "\u2019": "'"})
-_SHAPE = re.compile(rf"[-+(]?[$€£]? ?([.,]?\d[\d.,' ]*(?:[eE][-+]?\d+)?)(?<! ){_UNIT}(?: ?[€])?\)?")
+_UNIT = r"(?: ?%| ?°[CF]?| [A-Za-zμ°][A-Za-zμ°/0-9]{0,7})?"
+_SIGNS = str.maketrans({"\u2212": "-", "\u2019": "'"})
+_SHAPE = re.compile(rf"[-+(]?[$€£]? ?([.,]?\d[\d.,' ]*(?:[eE][-+]?\d+)?)(?<! ){_UNIT}(?: ?€)?[-)]?")
 
 
 def _grammar(decimal: str, groups: str) -> re.Pattern[str]:
@@ -22,9 +23,13 @@ def _grammar(decimal: str, groups: str) -> re.Pattern[str]:
 _GRAMMARS = {".": _grammar(".", ","), ",": _grammar(",", ".")}
 
 
+def _plain(cell: str) -> str:
+    return unicodedata.normalize("NFKC", cell).translate(_SIGNS).strip()
+
+
 def digits_of(cell: str) -> str | None:
     """The digits and separators of a cell that is a number in some spelling, without its sign and unit."""
-    match = _SHAPE.fullmatch(cell.translate(_SPACES).strip())
+    match = _SHAPE.fullmatch(_plain(cell))
     return match[1] if match and any(grammar.fullmatch(match[1]) for grammar in _GRAMMARS.values()) else None
 
 
@@ -56,4 +61,4 @@ def parse(cell: str, decimal: str) -> float:
     if not _GRAMMARS[decimal].fullmatch(digits):
         raise ServiceError(f"{cell.strip()!r} does not have the decimal mark {decimal!r}: give the right one with --decimal")
     value = float(re.sub(r"[,' ]" if decimal == "." else r"[.' ]", "", digits).replace(",", "."))
-    return -value if cell.translate(_SPACES).strip()[0] in "-(" else value
+    return -value if _plain(cell)[0] in "-(" or _plain(cell)[-1] == "-" else value

@@ -5,7 +5,7 @@ import gzip
 import io
 import zlib
 from collections.abc import Iterator
-from typing import IO
+from typing import Any
 
 from charset_normalizer import from_bytes
 
@@ -13,12 +13,13 @@ from grbf_service.errors import ServiceError
 
 BLOCK = 2 << 20  # bytes
 LONGEST_LINE = 4 << 20
+ENCODINGS = ("utf_8", "utf_16", "cp1252")
 HEAD_LINES = 3  # that a pipe must have sent before its layout is judged
 
 
 def blocks(stream: io.BufferedReader, encoding: str | None) -> Iterator[str]:
     """A live pipe's lines are passed on as they come. Line ends become `\\n`."""
-    source: IO[bytes] = gzip.GzipFile(fileobj=stream) if stream.peek(2)[:2] == b"\x1f\x8b" else stream  # type: ignore[assignment]
+    source: Any = gzip.GzipFile(fileobj=stream) if stream.peek(2)[:2] == b"\x1f\x8b" else stream
     read = stream.read1 if source is stream and not stream.seekable() else source.read
     try:
         data = b""
@@ -29,6 +30,9 @@ def blocks(stream: io.BufferedReader, encoding: str | None) -> Iterator[str]:
         rest = ""
         while data:
             text = rest + decoder.decode(data)
+            if stream.seekable() and not source.peek(1):
+                rest = text
+                break
             end = text.rfind("\n") + 1
             if '"' in text and text.count('"', 0, end) % 2 and len(text) < LONGEST_LINE and _is_open(text[:end]):
                 end = 0  # a quoted cell runs on into the next block
@@ -56,10 +60,9 @@ def _is_open(text: str) -> bool:
 def _encoding(head: bytes) -> str:
     if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise ServiceError("it is a workbook or an archive: save it as CSV")
-    whole = head if b"\0" in head else head[: head.rfind(b"\n") + 1] or head
-    match = from_bytes(whole[: len(whole) & ~1] if b"\0" in head else whole, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0, enable_fallback=False)
-    names = [name for found in match for name in found.could_be_from_charset]
-    order = ["utf_16"] if b"\0" in head else ["utf_8", "cp1252"]
-    if not (name := next((name for name in order if name in names or not head), None)):
-        raise ServiceError("it is not UTF-8, UTF-16 or Windows text: name its encoding with --encoding")
-    return "utf_8_sig" if name == "utf_8" else name
+    whole = head[: len(head) & ~1] if b"\0" in head else head[: head.rfind(b"\n") + 1] or head
+    matches = from_bytes(whole, cp_isolation=list(ENCODINGS), threshold=1.0)
+    fitting = {name for match in matches for name in match.could_be_from_charset}
+    # Almost any bytes are valid UTF-16 and cp1252, so those count only where UTF-8 cannot be meant.
+    order = ENCODINGS[1:2] if head.count(0) > len(head) / 8 else ENCODINGS[::2]
+    return next((name for name in order if name in fitting), "utf_8").replace("utf_8", "utf_8_sig")

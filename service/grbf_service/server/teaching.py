@@ -16,6 +16,7 @@ from grbf_wire.replies import Done
 
 MOST_VALUES = 1 << 17  # that a teaching carries; past this, evenly spaced runs of its rows
 RUNS = 16
+LAG = 60  # samples by which an alert may outlast its fault
 
 
 class Record(msgspec.Struct):
@@ -83,8 +84,13 @@ def _while_odd(table: Table) -> Table:
     level = table.rows[:, scored.LEVEL]
     if not (level > 1.0).any():
         return table
-    is_high = level >= max(1.0, min(0.9 * np.median(level[level > 1.0]), np.quantile(level[level > 1.0], 0.25)))
-    return Table(table.features, table.rows[: np.flatnonzero(is_high)[-1] + 1])
+    rows = table.rows[: np.flatnonzero(level > 1.0)[-1] + 1]
+    likelihood, after = rows[:, scored.LOG_LIKELIHOOD], table.rows[len(rows) :, scored.LOG_LIKELIHOOD]
+    if len(after):
+        oddness = np.cumsum(np.sign((np.quantile(likelihood, 0.25) + np.median(after)) / 2 - likelihood))
+        earliest = max(len(rows) - LAG, 0)
+        rows = rows[: earliest + int(oddness[earliest:].argmax()) + 1]
+    return Table(table.features, rows)
 
 
 def _thinned(rows: np.ndarray) -> np.ndarray:
