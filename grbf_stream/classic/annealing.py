@@ -49,7 +49,7 @@ class Annealer:
             variances, directions = np.linalg.eigh(centred.T @ centred / len(own))
             layer.centres[first:last, : layer.features] = own.mean(axis=0)
             layer.axes.directions[first:last, :, : layer.features] = directions.T[::-1][: layer.axes.rank]
-            layer.weight[first:last] = layer.load[first:last] = 1 / (last - first)
+            layer.weight[first:last] = layer.loads[first:last] = 1 / (last - first)
             widest = max(widest, variances[-1])
         layer.variance, layer.rate, layer.log_cutoff = 1.2 * widest if widest > 1e-6 else 1.0, RATE, -math.inf
         noise = self._random.normal(size=(published.NOISES, layer.features))

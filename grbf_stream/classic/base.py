@@ -147,7 +147,7 @@ class SequentialNetwork(ClassifierMixin, BaseEstimator):
 
     @property
     def loads_(self) -> Doubles:
-        return self._layer.load * np.exp(self._layer.log_share)
+        return self._layer.loads * np.exp(self._layer.log_share)
 
     @property
     def output_weights_(self) -> Doubles:

@@ -23,8 +23,8 @@ class Alarm(State):
 
 
 @step
-def update(alarm: Alarm, level: float, has_moved: bool) -> int:
-    """`has_moved` brings the next look forward."""
+def update(alarm: Alarm, level: float, is_restless: bool, has_moved: bool) -> int:
+    """`is_restless` keeps an episode open whatever the level, and `has_moved` brings the next look forward."""
     alarm.age += 1
     if not alarm.is_open:
         if level <= 1.0:
@@ -35,7 +35,7 @@ def update(alarm: Alarm, level: float, has_moved: bool) -> int:
         alarm.peak = level
         return OPENED
     alarm.peak = max(alarm.peak, level)
-    alarm.calm = alarm.calm + 1 if level < min(1.0, CALM * max(1.0, alarm.peak)) else 0
+    alarm.calm = alarm.calm + 1 if level < min(1.0, CALM * max(1.0, alarm.peak)) and not is_restless else 0
     if alarm.calm >= HOLD << alarm.strikes:
         alarm.is_open, alarm.has_closed, alarm.age = 0, 1, 0
         return CLOSED

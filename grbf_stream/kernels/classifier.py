@@ -1,4 +1,4 @@
-"""The classifier: the class mixtures, the four layers beside them, and their pool."""
+"""The classifier: the class mixtures, the layers beside them, and their pool."""
 
 import math
 
@@ -20,8 +20,8 @@ from grbf_stream.kernels.search import LAST_GROUP
 from grbf_stream.kernels.sequence import Sequence
 from grbf_stream.kernels.state import Doubles, Floats, Ints, State, axis, scratch, table
 
-SLOW, FAST, FINE, HIDDEN, SEQUENCE = range(5)
-FIRST_WEIGHTS = (0.4, 0.1, 0.4, 0.2, 0.1)
+SLOW, FAST, FINE, HIDDEN, SEQUENCE, LAST_LABEL = range(6)
+FIRST_WEIGHTS = (0.4, 0.1, 0.4, 0.2, 0.05, 0.05)
 
 SHORTLIST = 12
 MOST_NEURONS = 256
@@ -43,6 +43,7 @@ class Classifier(State):
     fine: Exemplars
     hidden: Hidden
     sequence: Sequence
+    last_label: Sequence  # the same from one label to the next, whatever came between
     pool: Pool
     known: Floats = table("classes+")  # each class's samples, up to 2²⁴
     known_count: int
@@ -72,6 +73,7 @@ def _vote(model: Classifier, row: Doubles) -> None:
     exemplars.vote(model.fine, sample, model.per_spread, ballots[FINE])
     hidden.vote(model.hidden, sample, model.middle, model.per_spread, model.known, ballots[HIDDEN])
     sequence.vote(model.sequence, model.known_count, ballots[SEQUENCE])
+    sequence.vote(model.last_label, model.known_count, ballots[LAST_LABEL])
     pool.combine(model.pool, ballots, model.known)
 
 
@@ -129,6 +131,7 @@ def _learn_labelled(model: Classifier, label: int) -> None:
     recent.learn(model.fast, sample.tame, label, 1.0 * model.known[label])
     exemplars.keep(model.fine, sample.tame, label)
     sequence.learn(model.sequence, label, model.known_count)
+    sequence.learn(model.last_label, label, model.known_count)
     if growth.is_due(model.slow):
         _refresh(model)
 

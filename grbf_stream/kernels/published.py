@@ -34,7 +34,7 @@ class Layer(State):
     reverse_variance: float  # ρ²
     log_cutoff: float  # ln ε
     weight: Doubles = table("neurons", dtype=np.float64)  # P_r, within its group
-    load: Doubles = table("neurons", dtype=np.float64)  # ⟨a_r⟩
+    loads: Doubles = table("neurons", dtype=np.float64)  # ⟨a_r⟩
     outputs: Doubles = table("neurons", "classes", dtype=np.float64)  # f_r, which are also the reverse connections
     is_grouped: int
     starts: Ints = table("classes", dtype=np.int64)  # each class's neurons, if they are grouped
@@ -99,7 +99,7 @@ def _update(layer: Layer, x: Floats, r: int, label: int, rules: int) -> None:
     rate = layer.rate * layer.activations[r]
     vectors.subtract(layer.deviation, x, layer.centres[r])
     if rules & FIELDS:  # (39) and (45)
-        pull = layer.coupling[max(label, 0) * layer.is_grouped] / layer.load[r]
+        pull = layer.coupling[max(label, 0) * layer.is_grouped] / layer.loads[r]
         local_axes.adapt(layer.axes, r, layer.deviation, rate, pull, layer.variance)
         for i in range(layer.axes.rank):
             layer.axes.variances[r, i] = max(layer.axes.variances[r, i], 1e-4 * layer.variance)
@@ -130,7 +130,7 @@ def present(layer: Layer, rows: Floats, labels: Ints, order: Ints, rules: int, l
         layer.presented += 1
         for r in range(first, last):
             if is_own or not layer.is_grouped:
-                layer.load[r] += LOAD_GAIN * layer.rate * (layer.activations[r] + 1e-9 - layer.load[r])
+                layer.loads[r] += LOAD_GAIN * layer.rate * (layer.activations[r] + 1e-9 - layer.loads[r])
                 if rules & WEIGHTS:
                     layer.weight[r] += layer.rate / (last - first) * (layer.activations[r] - layer.weight[r])
                     _prepare(layer, r)

@@ -123,19 +123,38 @@ def _weigh_states(ref: Reference) -> None:
 
 
 @step
-def _length(ref: Reference, scale: int, offset: Floats) -> float:
-    vectors.combine(ref.work[1], offset, ref.whiteners[ref.state, scale], False)
+def _length(ref: Reference, state: int, scale: int, offset: Floats) -> float:
+    vectors.combine(ref.work[1], offset, ref.whiteners[state, scale], False)
     return math.sqrt(vectors.dot(ref.work[1], ref.work[1]))
 
 
 @step
-def _level(ref: Reference, scale: int, length: float) -> float:
-    usual = ref.usual[ref.state, scale]
-    return (length - usual) / (ref.limit[ref.state, scale] - usual)
+def _level(ref: Reference, state: int, scale: int, length: float) -> float:
+    usual = ref.usual[state, scale]
+    return (length - usual) / (ref.limit[state, scale] - usual)
 
 
 @step
-def _average(ref: Reference) -> None:
+def _moved_level(ref: Reference, state: int, scale: int) -> float:
+    """The level that the present state's average would have in another. It leaves that average in `work`."""
+    vectors.subtract(ref.work[0], ref.middle[ref.state], ref.middle[state])
+    vectors.add(ref.work[0], 1.0, ref.averages[ref.state, scale])
+    return _level(ref, state, scale, _length(ref, state, scale, ref.work[0]))
+
+
+@step
+def _hand_over(ref: Reference) -> None:
+    """Before a shift alerts, look for a healthy state that covers it: a broad one is seldom the likeliest."""
+    for state in range(ref.states):
+        is_plausible = ref.surprise[state] - ref.typical[state] < SUSTAINED_SHARE * ref.spike
+        if state != ref.state and is_plausible and not ref.is_fault[state] and _moved_level(ref, state, FAST) < CALM:
+            vectors.assign(ref.averages[state, FAST], 1.0, ref.work[0])
+            _enter(ref, state)
+            return
+
+
+@step
+def _average(ref: Reference, leverage: float) -> None:
     state, x, averages = ref.state, ref.frame.x, ref.averages[ref.state]
     if ref.frame.gaps:
         mixture.compare(ref.mixture, ref.frame, x, ref.winner[state])
@@ -147,28 +166,32 @@ def _average(ref: Reference) -> None:
         offset = minimum(maximum(offset, load(ref.reach, state, 0, i)), load(ref.reach, state, 1, i))
         for scale in range(len(GAINS)):
             average = load(averages, scale, i)
+            trusted = offset * (1.0 / math.sqrt(1.0 + leverage / GAINS[scale]))
             # The 1e-20 keeps a constant feature's average off the slow, subnormal floats.
-            store(average + GAINS[scale] * (offset - average) + 1e-20, averages, scale, i)
-    fast = _length(ref, FAST, averages[FAST])
+            store(average + GAINS[scale] * (trusted - average) + 1e-20, averages, scale, i)
+    fast = _length(ref, state, FAST, averages[FAST])
     if ref.levels[SLOW] > CALM:
         vectors.subtract(ref.work[0], averages[FAST], averages[SLOW])
-        if _length(ref, FAST, ref.work[0]) ** 2 - fast * fast > RECOVERED and _level(ref, FAST, fast) < 1.0:
+        odds = _length(ref, state, FAST, ref.work[0]) ** 2 - fast * fast
+        if odds > RECOVERED and _level(ref, state, FAST, fast) < 1.0:
             vectors.clear(averages[SLOW])
-    ref.levels[FAST] = _level(ref, FAST, fast)
-    ref.levels[SLOW] = _level(ref, SLOW, _length(ref, SLOW, averages[SLOW]))
+    ref.levels[FAST] = _level(ref, state, FAST, fast)
+    ref.levels[SLOW] = _level(ref, state, SLOW, _length(ref, state, SLOW, averages[SLOW]))
+    if max(ref.levels[FAST], ref.levels[SLOW]) > 1.0:
+        _hand_over(ref)
 
 
 @step
 def follow(ref: Reference, row: Doubles) -> float:
     """After `judge`: move on by that sample, and return the highest level."""
-    standard.remember_context(ref.standard, row)
+    leverage = standard.remember_context(ref.standard, row)
     if ref.states > 1:
         _weigh_states(ref)
     ref.moving += MOVING_GAIN * (min(ref.excess, 2.0 * ref.spike) - ref.moving)
     ref.levels[SPIKE] = ref.excess / ref.spike
     ref.levels[SUSTAINED] = ref.moving / (SUSTAINED_SHARE * ref.spike)
     if ref.likeliest < 0 or ref.surprise[ref.state] - ref.surprise[ref.likeliest] < CONTESTED:
-        _average(ref)
+        _average(ref, leverage)
     # One odd sample opens an episode only past the spike's threshold, and keeps none open.
     spike = ref.levels[SPIKE] if ref.levels[SPIKE] > 1.0 else 0.0
     return max(ref.levels[FAST], ref.levels[SLOW], ref.levels[SUSTAINED], spike)
@@ -178,7 +201,7 @@ def follow(ref: Reference, row: Doubles) -> float:
 def has_moved(ref: Reference) -> bool:
     """Whether the fast average has moved since the last look by as much as would open an alert."""
     vectors.subtract(ref.work[0], ref.averages[ref.state, FAST], ref.reviewed)
-    return _length(ref, FAST, ref.work[0]) > ref.limit[ref.state, FAST]
+    return _length(ref, ref.state, FAST, ref.work[0]) > ref.limit[ref.state, FAST]
 
 
 @kernel

@@ -17,6 +17,7 @@ class Clock(State):
     seconds: float
     latest: float
     longest_gap: float
+    pace: float  # the mean seconds a sample, when time last moved
     stalled: int
     oddities: int
 
@@ -48,14 +49,13 @@ def tick(clock: Clock, time: float) -> None:
     if gap > 0.0:
         clock.seconds += min(gap, believable)
         clock.longest_gap = max(clock.longest_gap, min(gap, 64.0 * clock.longest_gap))
-        clock.latest, clock.stalled = time, 0
+        clock.latest, clock.stalled, clock.pace = time, 0, clock.seconds / clock.samples
         return
     clock.stalled += 1
     if -gap > believable:
         clock.latest = time
     if clock.stalled > PATIENCE:
-        moving = clock.samples - clock.stalled
-        clock.seconds += clock.seconds / clock.samples if moving > 1 else 1.0
+        clock.seconds += clock.pace if clock.pace else 1.0
 
 
 @step

@@ -20,14 +20,19 @@ class Standard(State):
     context_columns: Ints = table("contexts", dtype=np.int64)
     context_origin: Doubles = table("contexts", dtype=np.float64)
     context: Doubles = table("contexts", dtype=np.float64)  # the last known offsets from the origin
+    context_weight: Doubles = table("contexts", dtype=np.float64)  # 1 / √(the scatter that the slopes came from)
     slopes: Doubles = table("contexts", "features", dtype=np.float64)
 
 
 @step
-def remember_context(standard: Standard, row: Doubles) -> None:
+def remember_context(standard: Standard, row: Doubles) -> float:
+    """Returns the variance that the slopes' error adds this far out, as a share of a single sample's."""
+    leverage = 0.0
     for k in range(standard.contexts):
         if math.isfinite(row[standard.context_columns[k]]):
             standard.context[k] = row[standard.context_columns[k]] - standard.context_origin[k]
+        leverage += min(abs(standard.context[k] * standard.context_weight[k]), 1e9) ** 2
+    return leverage
 
 
 @step

@@ -95,7 +95,8 @@ def _sound(watch: Watch, level: float, label: int) -> float:
             watch.news |= RENAMED
     watch.fault = fault
     has_moved = watch.is_watching != 0 and watch.alarm.is_open != 0 and reference.has_moved(ref)
-    watch.news |= alarm.update(watch.alarm, level, has_moved)
+    is_restless = watch.is_watching != 0 and label == UNLABELLED and ref.levels[reference.SUSTAINED] > alarm.CALM
+    watch.news |= alarm.update(watch.alarm, level, is_restless, has_moved)
     return level
 
 

@@ -13,7 +13,8 @@ MOST_FEATURES = 6
 RANGE = 3.0  # standard deviations to each side of what is expected
 PLAIN = 4.0  # standard deviations past which one reading tells the story better than the average
 SECOND_CAUSE = 0.7  # of the threshold, which a further feature must account for to be named
-PARTNER = 0.75  # of the first feature's share, at which another is as good an explanation
+GRADUAL = 0.3  # of the fast average's offset, which the slow one has followed if the change is a drift
+PARTNER = 0.85  # of the first feature's share, at which another is as good an explanation
 
 
 class Finding(NamedTuple):
@@ -22,38 +23,51 @@ class Finding(NamedTuple):
     low: float
     high: float
     is_average: bool  # no one sample is odd, so these describe the moving average
-    deviation: float  # in standard deviations of single samples
+    deviation: float  # in standard deviations of single samples; 0 for a feature that is in line again
+    is_gradual: bool = False
 
 
 class Explanation(NamedTuple):
     findings: list[Finding]
-    is_gradual: bool
     strength: float  # how many times the threshold
 
 
-def explain(ref: Reference, state: int, covariance: Doubles, row: Doubles) -> Explanation:
-    """Explain the sample just judged, and the averages that led to it, against the healthy `state`."""
+def explain(ref: Reference, state: int, covariance: Doubles, row: Doubles, named: list[int]) -> Explanation:
+    """Explain the sample just judged, and the averages that led to it, against the healthy `state`.
+
+    `named` are the columns that an open alert already blames. Another joins them only if it would alert alone.
+    """
     size, levels, view = ref.features, ref.levels, ref.standard
     if not size:
-        return Explanation([], False, 1.0)
+        return Explanation([], 1.0)
     whiteners = ref.whiteners[state, :, :, :size].astype(float)
     averages, middle = ref.averages[state, :, :size].astype(float), ref.middle[state, :size].astype(float)
     z = np.clip(ref.z, -1e9, 1e9)
+    present = np.where(np.isnan(z), np.nan, middle)  # the averages hold only guesses for a missing feature
     scale = FAST if levels[FAST] > 1.0 or levels[FAST] > levels[SLOW] else SLOW
     is_shift = state == ref.state and levels[scale] > min(1.0, max(levels[SPIKE], levels[SUSTAINED], 0.0))
     is_shift &= levels[SPIKE] < 2.0 or levels[FAST] > 1.0
     if is_shift:
         single = _View(middle, z, np.linalg.inv(covariance))
-        deciding = _View(middle, middle + averages[scale], whiteners[scale] @ whiteners[scale].T)
+        deciding = _View(middle, present + averages[scale], whiteners[scale] @ whiteners[scale].T)
     else:
         within = ref.mixture.metric.covariance[:, :size].astype(float)
         single = deciding = _View(ref.mixture.centres[ref.winner[state], :size].astype(float), z, _inverse(within))
     origin = view.origin + view.context @ view.slopes
-    least = SECOND_CAUSE * ref.limit[state, scale if is_shift else FAST]
-    findings = _findings(single, deciding, least, view.columns, origin, view.unit, row)
-    jump, whole = (np.linalg.norm(v @ whiteners[FAST]) for v in (averages[FAST] - averages[SLOW], averages[FAST]))
-    is_gradual = is_shift and (scale == SLOW or jump < 0.4 * whole)
-    return Explanation(findings, bool(is_gradual), float(max(levels[FAST], levels[SPIKE], 1.0)))
+    limit, known = ref.limit[state, scale if is_shift else FAST], np.flatnonzero(np.isin(view.columns, named)).tolist()
+    if is_shift and known and scale == FAST and levels[SLOW] > 1.0:
+        slow = _View(middle, present + averages[SLOW], whiteners[SLOW] @ whiteners[SLOW].T)
+        if deciding.culprits(limit, known)[0] == known:
+            deciding, limit = slow, ref.limit[state, SLOW]
+    findings = _findings(single, deciding, limit, known, view.columns, origin, view.unit, row)
+    if is_shift:
+        fast = _View(middle, present + averages[FAST], whiteners[FAST] @ whiteners[FAST].T)
+        places = np.searchsorted(view.columns, [finding.column for finding in findings]).tolist()
+        for k, j in enumerate(places):
+            precision = fast.given([other for other in places if other != j] if findings[k].deviation else [])
+            followed = precision[j] @ averages[SLOW] / (precision[j] @ averages[FAST] or 1.0)
+            findings[k] = findings[k]._replace(is_gradual=bool(followed > GRADUAL))
+    return Explanation(findings, float(max(levels[FAST], levels[SPIKE], 1.0)))
 
 
 def explain_provisionally(draw: Sampler, row: Doubles) -> Explanation:
@@ -61,7 +75,7 @@ def explain_provisionally(draw: Sampler, row: Doubles) -> Explanation:
     seen = draw.frame
     columns = np.flatnonzero((seen.status == frame.LIVE) & (seen.per_unit > 0))
     if not len(columns) or draw.seen < 2:
-        return Explanation([], False, 1.0)
+        return Explanation([], 1.0)
     kept = draw.kept[: draw.seen][:, :, columns].astype(float)
     scatter = np.nan_to_num(kept[:, 0] - kept[:, 1 + FAST])
     covariance = scatter.T @ scatter / len(scatter) + 1e-4 * np.diag(seen.peak_variance[columns])
@@ -69,15 +83,24 @@ def explain_provisionally(draw: Sampler, row: Doubles) -> Explanation:
     with np.errstate(over="ignore"):
         z = np.clip(np.where(np.isfinite(row[columns]), row[columns] - origin, np.nan) / unit, -1e18, 1e18)
     view = _View(draw.averages[FAST, columns], z, _inverse(covariance + np.diag(np.diag(covariance)) * len(z) / len(kept)))
-    return Explanation(_findings(view, view, 5.0, columns, origin, unit, row), False, 1.0)
+    return Explanation(_findings(view, view, 7.0, [], columns, origin, unit, row), 1.0)
 
 
 def _findings(
-    single: "_View", deciding: "_View", least: float, columns: Ints, origin: Doubles, unit: Doubles, row: Doubles
+    single: "_View",
+    deciding: "_View",
+    limit: float,
+    known: list[int],
+    columns: Ints,
+    origin: Doubles,
+    unit: Doubles,
+    row: Doubles,
 ) -> list[Finding]:
-    causes, partners = deciding.culprits(least)
+    causes, partners = deciding.culprits(limit, known)
     findings = []
     for j in causes + partners:
+        if j in single.missing:
+            continue
         ignored = causes if j in causes else [j]
         expected, spread = single.expect(j, ignored)
         value, width = single.values[j], spread
@@ -87,7 +110,9 @@ def _findings(
         low, high, average = origin[j] + unit[j] * np.array([expected - RANGE * width, expected + RANGE * width, value])
         is_average = bool(is_average and unit[j])
         reading = average if is_average else row[columns[j]]
-        deviation = float((value - expected) / spread)
+        middle, deciding_width = deciding.expect(j, ignored)
+        is_astray = j not in known or abs(deciding.values[j] - middle) > SECOND_CAUSE * limit * deciding_width
+        deviation = 1.0 if partners else float((deciding.values[j] - middle) / spread) * is_astray
         findings.append(Finding(int(columns[j]), float(reading), float(low), float(high), is_average, deviation))
     return findings
 
@@ -105,36 +130,43 @@ class _View:
         self.offsets = np.nan_to_num(values - middle)
         self.missing = np.flatnonzero(np.isnan(values)).tolist()
 
-    def culprits(self, least: float) -> tuple[list[int], list[int]]:
-        """Greedily, the features that account for the oddity; and those that would serve as well as the first."""
-        precision, causes, partners = self.precision, list[int](), []
-        for j in self.missing:
+    def given(self, ignored: list[int]) -> Doubles:
+        """The precision of the features that are neither missing nor `ignored`."""
+        precision = self.precision
+        for j in sorted({*ignored, *self.missing}):
             precision = _without(precision, j)
-        alone = np.abs(self.offsets) / np.sqrt(np.diag(_inverse(self.precision)))
-        while len(causes) < MOST_FEATURES:
+        return precision
+
+    def culprits(self, limit: float, known: list[int]) -> tuple[list[int], list[int]]:
+        """Greedily, the features that account for the oddity; and one that would serve as well as the first."""
+        precision, causes, partners = self.given(known), list(known), []
+        alone, least = np.abs(self.offsets) / np.sqrt(np.diag(_inverse(self.precision))), SECOND_CAUSE * limit
+        for _ in range(MOST_FEATURES):
             diagonal = np.diag(precision)
             shares = np.abs(precision @ self.offsets) / np.sqrt(np.where(diagonal > 0, diagonal, np.inf))
-            rivals = np.flatnonzero(shares >= PARTNER * shares.max())
-            left = self.offsets @ precision @ self.offsets - len(shares)
-            if not shares.max() or (causes and shares.max() < least and left < 2 * least**2):
+            is_explained = self.offsets @ precision @ self.offsets < limit**2
+            is_slight = shares.max() < least if causes == known else is_explained and shares.max() < least
+            if not shares.max() or (causes and is_slight) or (causes and causes == known and is_explained):
                 break
             # Of rivals that stand in for each other, one that is plainly out of its own range is to blame.
+            rivals = np.flatnonzero(shares >= PARTNER * shares.max())
             j = int(rivals[alone[rivals].argmax()])
             if alone[j] < least:
                 j = int(shares.argmax())
-            precision = _without(precision, j)
             if not causes and alone[j] < 0.5 * shares[j]:
-                partners = rivals[np.argsort(-shares[rivals])][:2].tolist()
+                partners = [other for other in rivals.tolist() if self._correlation(j, other) > PARTNER][:3]
+            precision = _without(precision, j)
             causes.append(j)
         return causes, [j for j in partners if j not in causes]
 
     def expect(self, j: int, ignored: list[int]) -> tuple[float, float]:
         """Feature j's mean and standard deviation, given the features that are not `ignored`."""
-        precision = self.precision
-        for other in sorted({*ignored, *self.missing} - {j}):
-            precision = _without(precision, other)
+        precision = self.given([other for other in ignored if other != j])
         others = np.where(np.arange(len(self.offsets)) == j, 0.0, self.offsets)
         return self.middle[j] - precision[j] @ others / precision[j, j], precision[j, j] ** -0.5
+
+    def _correlation(self, j: int, other: int) -> float:
+        return abs(self.precision[j, other]) / np.sqrt(self.precision[j, j] * self.precision[other, other])
 
 
 def _without(precision: Doubles, j: int) -> Doubles:

@@ -16,7 +16,7 @@ SLOW_WANDER, BRIEF_WANDER, LEAST_BRIEF_WANDER, MOST_WANDER = 2.0, 5.0, 0.15, 8.0
 BRIEF = 400  # samples
 PERSISTING = 0.4
 SUSPECT = 0.06  # the share of the warm-up that may be set aside as faulty
-RECURRING = 4  # an oddity that came back this many times is part of normal life
+RECURRING = 6  # an oddity that came back this many times is part of normal life
 ENOUGH = 64  # rows from which a tail can be estimated
 
 

@@ -102,6 +102,8 @@ def _standard(raw: Examples, cares: Sequence[Care]) -> Standard:
     view.columns[:], view.context_columns[:] = columns, contexts
     view.origin[:], view.context_origin[:] = origin[columns], origin[contexts]
     offsets -= offsets.mean(axis=0)
+    scatter = np.linalg.norm(offsets[:, contexts], axis=0) * scale[contexts]
+    view.context_weight[:] = 1.0 / np.where(scatter, scatter, np.inf)
     slopes = np.linalg.lstsq(offsets[:, contexts], offsets[:, columns], rcond=1e-4)[0]
     view.slopes[:] = slopes * scale[columns] / np.where(scale, scale, 1.0)[contexts, None]
     unexplained = (offsets[:, columns] - offsets[:, contexts] @ slopes).std(axis=0)

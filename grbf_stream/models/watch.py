@@ -102,15 +102,15 @@ class WatchModel:
         state.labels_due[:], state.has_new_labels, state.fault = 3 * state.labels_seen + 1, 0, 0
         self._limit_rests()
 
-    def explain(self, row: Doubles) -> Explanation:
-        """Why the row just taken, and those before it, are odd."""
+    def explain(self, row: Doubles, named: list[int]) -> Explanation:
+        """Why the row just taken, and those before it, are odd. `named` are the columns already blamed."""
         state, ref = self.state, self.state.reference
         if not state.is_watching:
             return explain_provisionally(state.sampler, row)
         ref.reviewed[:] = ref.averages[ref.state, FAST]
         is_faulty = ref.is_fault[ref.state]
         healthy = int(np.where(ref.is_fault, np.inf, ref.surprise).argmin()) if is_faulty else ref.state
-        return explain(ref, healthy, self.covariances[healthy].astype(float), row)
+        return explain(ref, healthy, self.covariances[healthy].astype(float), row, named)
 
     def fault(self) -> Any:
         """The name of the fault that the row just taken shows, or None."""

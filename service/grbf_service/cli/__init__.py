@@ -1,5 +1,6 @@
 """The `grbf` command. Each verb imports what it needs when it runs, so that the client's verbs start at once."""
 
+import io
 import sys
 from typing import Any
 
@@ -34,7 +35,8 @@ def main() -> None:
 
     Start with `grbf demo`, and then `grbf replay your-log.csv`.
     """
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     start_logging("plain")
 
 

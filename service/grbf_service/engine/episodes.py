@@ -55,7 +55,7 @@ class Episodes(Struct):
         known = {finding.feature for finding in old.findings} if old else set()
         new = [finding for finding in seen.findings if finding.feature not in known][: MOST_FINDINGS - len(known)]
         alert = old or _opened(now, "", "novel", "info", provisional=seen.is_provisional)
-        if new or not old:
+        if seen.signature or not old:
             self.signature = seen.signature
         group = None if seen.is_provisional else self._group_for(alert, self.signature)
         lesson = lessons.get(group.teaching) if group else None
@@ -66,7 +66,7 @@ class Episodes(Struct):
         if old and label is None and (not new or (seen.is_gradual and old.label is None)):
             kind = old.kind
         severity = _severity(seen, kind, alert.severity)
-        if old and not new and (label, severity) == (old.label, old.severity):
+        if old and not new and (label, severity, group and group.id) == (old.label, old.severity, old.group):
             return
         current = {finding.feature: finding for finding in seen.findings}
         findings = new + [current.get(finding.feature, finding) for finding in alert.findings]
@@ -74,7 +74,8 @@ class Episodes(Struct):
         if group and group.id != alert.group:
             earlier = (None, None) if group.id == alert.id else (group.latest, group.latest_time)
             alert = replace(alert, group=group.id, previous=earlier[0], previous_time=earlier[1])
-        self.odd = _emit(now, alert, "changed" if old else "opened", acknowledged=False)
+        is_worse = not old or bool(new) or severity != old.severity
+        self.odd = _emit(now, alert, "changed" if old else "opened", acknowledged=alert.acknowledged and not is_worse)
 
     def see_stuck(self, now: Moment, findings: list[Finding]) -> None:
         if not findings:
@@ -106,6 +107,9 @@ class Episodes(Struct):
         own = next((group for group in self.groups if group.id == alert.id), None)
         if own and own.teaching:
             return own
+        joined = next((group for group in others if group.id == alert.group), None)
+        if joined and groups.likeness(joined.signature, signature) > groups.STILL_ALIKE:
+            return joined
         if found := groups.closest(others, signature):
             self.groups = others
             return found

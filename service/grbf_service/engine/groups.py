@@ -5,6 +5,7 @@ import math
 from msgspec import Struct
 
 ALIKE = 0.85  # the cosine between two signatures
+STILL_ALIKE = 0.75  # for an open alert to stay in its group
 MOST_GROUPS = 256
 
 Signature = dict[str, float]  # each implicated feature's deviation, in its own spreads

@@ -153,7 +153,10 @@ class Monitor:
         if news & alarm.CLOSED:
             episodes.close(now)
         elif news & alarm.OPENED or (news & (alarm.REVIEW | watch.RENAMED) and is_watching and episodes.odd):
-            found, is_gradual, strength = model.explain(row)
+            named = [self.models.columns.index[f.feature] for f in episodes.odd.findings] if episodes.odd else []
+            found, strength = model.explain(row, named)
+            found = [f for f in found if f.deviation]
+            is_gradual = all(f.is_gradual for f in found if f.column not in named) and bool(found)
             findings = [Finding(names[f.column], f.value, f.low, f.high, f.is_average) for f in found]
             signature = {names[f.column]: float(f.deviation) for f in found}
             nearest = next((name for name in (model.nearest_state(), guess) if name is not None), "normal")

@@ -1,0 +1,196 @@
+"""Each kernel against its NumPy twin, on models that have learned for a while."""
+
+import copy
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import twins
+from grbf_stream import GRBFClassifier, GRBFDetector
+from grbf_stream.classic import CATC
+from grbf_stream.kernels import classifier, density, growth, published, sampler, tail
+from grbf_stream.kernels.mixture import TAILS
+from grbf_stream.models import examples
+from plant import blobs, healthy, replay
+from twins import cut
+
+CLASSES = 4
+
+
+def as_dict(row):
+    return {f"f{j:02}": value for j, value in enumerate(row)}
+
+
+def in_units(frame, row):
+    return (row - frame.origin) * frame.per_unit
+
+
+@pytest.fixture(scope="module", params=[(3, "moments"), (21, "moments"), (21, "published")], ids=str)
+def case(request):
+    """A classifier, and samples that it has not seen, with their labels' numbers."""
+    features, rule = request.param
+    rows, labels = blobs(640, 1, CLASSES, features)
+    rows = rows + features**0.5 * np.random.default_rng(0).normal(size=rows.shape)
+    model = GRBFClassifier(rule=rule)
+    for row, label in zip(rows[:600], labels, strict=False):
+        model.learn_one(as_dict(row), label)
+    return model, rows[600:], model._classes.numbers(labels[600:])
+
+
+@pytest.mark.parametrize("gaps", [0, 2])
+def test_the_layers_vote_as_their_twins_do(case, gaps):
+    model, rows, _ = case
+    state = model._model.state
+    for row in rows[:10].copy():
+        row[:gaps] = np.nan
+        answer = model.predict_proba_one(as_dict(row))
+        x, ballots, slow, fine = in_units(state.frame, row), cut(state.ballots, CLASSES), state.slow, state.fine
+        distances, listed = twins.plain_distances(slow, x), slow.shortlist[: slow.listed]
+        assert_allclose(slow.distances[: slow.count], distances, rtol=2e-3, atol=1e-3)
+        assert_allclose(distances[listed], np.sort(distances)[: len(listed)], rtol=2e-3)
+        posterior = twins.class_posterior(slow, x, listed, CLASSES)
+        assert_allclose(ballots[classifier.SLOW], np.log(posterior + classifier.DOUBT), atol=5e-3)
+        assert_allclose(ballots[classifier.FAST], twins.recent_vote(state.fast, x), atol=5e-3)
+        near = twins.exemplar_distances(fine, x, state.per_spread)
+        assert_allclose(near[fine.neighbours[:3]], np.sort(near)[:3], rtol=2e-3)
+        assert_allclose(np.exp(ballots[classifier.FINE]) - 1e-3, twins.exemplar_vote(fine, near, fine.neighbours, CLASSES), atol=1e-3)
+        z = (x - cut(state.middle, len(x))) * cut(state.per_spread, len(x))
+        assert_allclose(np.exp(ballots[classifier.HIDDEN]) - 1e-3, twins.hidden_pass(state.hidden, z)[2], atol=1e-3)
+        assert_allclose(ballots[classifier.SEQUENCE], twins.sequence_vote(state.sequence), atol=1e-3)
+        assert_allclose(list(answer.values()), twins.pooled(state.pool, ballots), atol=1e-4)
+
+
+def test_the_layers_learn_as_their_twins_do(case):
+    model, rows, labels = copy.deepcopy(case)
+    state, size, moves = model._model.state, rows.shape[1], 0
+    for row, label in zip(rows, labels, strict=True):
+        model.predict_proba_one(as_dict(row))
+        before, ballots, x = state.copy(), cut(state.ballots, CLASSES), in_units(state.frame, row)
+        model.learn_one(as_dict(row), model._classes.labels[label])
+        assert_allclose([state.frame.mean, state.frame.variance], twins.frame_observe(before.frame, row), rtol=1e-9)
+        assert_allclose(state.pool.weights[:6], twins.pool_learn(before.pool, ballots, label), atol=1e-4)
+        z = (x - cut(before.middle, size)) * cut(before.per_spread, size)
+        inner, outer = twins.hidden_learn(before.hidden, z, label)
+        assert_allclose(state.hidden.inner, inner, atol=1e-3)
+        assert_allclose(state.hidden.outer, outer, atol=1e-3)
+        centre = cut(before.fast.centres[label], size)
+        assert_allclose(cut(state.fast.centres[label], size), centre + 0.2 * (x - centre), atol=1e-3)
+        assert_allclose(cut(state.fine.rows[state.fine.born - 1], size), x, rtol=1e-5)
+        if state.slow.count > before.slow.count or state.slow.refresh_due != before.slow.refresh_due:
+            continue
+        for r, share, centre, scatter in twins.moved(before.slow, x, label):
+            moves += 1
+            assert_allclose(cut(state.slow.centres[r], size), centre, atol=2e-3, rtol=1e-3)
+            if state.slow.axes.rank:
+                old, mass, mu = before.slow, before.slow.mass[r] + share, before.slow.coupling
+                deviation = (x - cut(old.centres[r], size)) @ cut(old.metric.whitener, size)
+                rates = share * (1 - share / mass) / (mass + mu), growth.RULE_PULL * mu / mass, 1.0
+                directions, variances = twins.adapted_axes(cut(old.axes.directions[r], size), old.axes.variances[r], deviation, *rates)
+                assert_allclose(cut(state.slow.axes.directions[r], size), directions, atol=2e-3)
+                assert_allclose(state.slow.axes.variances[r], variances, rtol=2e-3)
+            else:
+                expected = cut(before.slow.moments.scatter[r], size) + scatter
+                assert_allclose(cut(state.slow.moments.scatter[r], size), expected, atol=1e-3 * expected.max())
+    assert moves > 20
+
+
+def test_a_refresh_rebuilds_the_covariances(case):
+    model, rows, _ = copy.deepcopy(case)
+    slow, size = model._model.state.slow, rows.shape[1]
+    before, slow.is_stale = slow.copy(), 1
+    model.predict_proba_one(as_dict(rows[0]))
+    variance = twins.frame_variance(model._model.state.frame)
+    shared = twins.shared_covariance(cut(before.metric.scatter, size), before.metric.mass, variance, 0.0)
+    assert_allclose(cut(slow.metric.covariance, size), shared, atol=1e-4 * shared.max())
+    for r in range(slow.count):
+        covariance = twins.field_covariance(slow, r)
+        assert_allclose(slow.log_scale[r], -np.linalg.slogdet(covariance)[1] / 2, atol=1e-2)
+        if not slow.axes.rank:
+            expected = (cut(slow.moments.scatter[r], size) + slow.coupling * shared) / (slow.mass[r] + slow.coupling)
+            assert_allclose(covariance, expected, atol=1e-3 * expected.max())
+
+
+def test_relevances_climb_the_likelihood_of_the_fine_vote(case):
+    model, rows, labels = copy.deepcopy(case)
+    state, checked = model._model.state, 0
+    for row, label in zip(rows, labels, strict=True):
+        model.predict_proba_one(as_dict(row))
+        fine, per_spread, neighbours = state.fine.copy(), state.per_spread.copy(), state.fine.neighbours.copy()
+        x = in_units(state.frame, row)
+
+        def right(fine=fine, x=x, per_spread=per_spread, neighbours=neighbours, label=label):
+            return twins.exemplar_vote(fine, twins.exemplar_distances(fine, x, per_spread), neighbours, CLASSES)[label]
+
+        start, slopes = right(), []
+        for j in range(len(x)):
+            fine.log_relevance[j] += 0.01
+            slopes.append((np.log(right() + 0.1) - np.log(start + 0.1)) / 0.01)
+            fine.log_relevance[j] -= 0.01
+        model.learn_one(as_dict(row), model._classes.labels[label])
+        if 0.05 < start < 0.95:
+            step = 0.4 * np.array(slopes) / np.sqrt(cut(state.fine.squared_gradient, len(x)) + 0.01)
+            change = cut(state.fine.log_relevance - fine.log_relevance, len(x))
+            assert_allclose(change - change.mean(), step - step.mean(), atol=5e-3)
+            checked += 1
+    assert checked
+
+
+@pytest.mark.parametrize("rule", ["moments", "published"])
+def test_the_density_and_its_tail(rule):
+    rows, detector = healthy(1035, features=10), GRBFDetector(rule=rule)
+    for row in rows[:1025]:
+        detector.learn_one(as_dict(row))
+    state = detector._density.state
+    for row in rows[1025:]:
+        x, spreads = in_units(state.frame, row), np.log(twins.frame_variance(state.frame)).sum() / 2
+        levels = [twins.log_activity(state.mixture, x, level, density.SHORTLIST) for level in range(len(density.CAPS))]
+        remote = density.LANDMARK_SAY * (TAILS + 10) * twins.remoteness(state.landmarks, x)
+        assert_allclose(detector.log_likelihood_one(as_dict(row)), np.mean(levels) + spreads - remote, atol=0.1)
+    surprises = state.tail.surprises
+    assert_allclose([state.tail.middle, state.tail.edge], np.quantile(surprises, [0.5, 0.9]), atol=0.1)
+    assert_allclose(state.tail.slope, np.maximum(surprises - state.tail.edge, 0).mean() / tail.EDGE_SHARE, rtol=1e-3)
+
+
+def test_the_sampler_keeps_an_even_draw_with_its_averages():
+    rows = np.random.default_rng(0).uniform(size=(5000, 2))
+    found = examples.Examples.of(examples.sample(rows), 2)
+    places, average, expected = found.numbers.astype(int) - 1, np.zeros((2, 2)), []
+    for count, row in enumerate(rows, 1):
+        average = average + np.maximum(sampler.GAINS, 1 / count)[:, None] * (row - average)
+        expected.append(average)
+    assert_allclose(found.rows, rows[places], atol=1e-5)
+    assert_allclose(found.averages, np.swapaxes(expected, 0, 1)[:, places], atol=1e-5)
+    assert np.histogram(places, 5, (0, 5000))[0].min() > 0.75 * len(places) / 5
+
+
+def test_the_reference_follows_its_twin():
+    rows = healthy(2060)
+    rows[2030:, 0] += 1.0
+    ref = replay(rows).engine.monitors["key"].models.watch.state.reference
+    z, averages = (rows[2000:] - ref.standard.origin) / ref.standard.unit, np.zeros((2, 8))
+    for offset in np.clip(z - cut(ref.middle[0], 8), *cut(ref.reach[0], 8)):
+        averages += np.array(sampler.GAINS)[:, None] * (offset - averages)
+    assert_allclose(ref.levels[:2], [twins.shift_level(ref, averages, scale) for scale in (0, 1)], atol=1e-3)
+    assert_allclose(-ref.surprise[0], twins.log_activity(ref.mixture, z[-1], 0, 3), atol=1e-2)
+
+
+@pytest.mark.parametrize("output_rule", ["local", "delta"])
+def test_the_published_rules_as_printed(output_rule):
+    rows, labels = blobs(300, 2, features=5)
+    network = CATC(4, rank=3, output_rule=output_rule).fit(rows, labels)
+    layer, x = network._layer, network._scaler(rows[:1])[0]
+    layer.noise[:], layer.rate = 0.0, 0.05
+    before, found = layer.copy(), np.empty(1)
+    activations, log_activity = twins.published_activations(before, x)
+    published.present(layer, network._padded(rows[:1]), np.array([1]), np.array([0]), network._rules(), found)
+    assert_allclose(found, log_activity, atol=1e-3)
+    for r in np.flatnonzero(activations > published.LEAST_ACTIVATION):
+        rate, deviation = 0.05 * activations[r], x - cut(before.centres[r], 5)
+        assert_allclose(cut(layer.centres[r] - before.centres[r], 5), rate * deviation, atol=1e-5)
+        fields = cut(before.axes.directions[r], 5), before.axes.variances[r]
+        directions, variances = twins.adapted_axes(*fields, deviation, rate, layer.coupling[0] / layer.loads[r], layer.variance)
+        assert_allclose(cut(layer.axes.directions[r], 5), directions, atol=1e-4)
+        assert_allclose(layer.axes.variances[r], variances, rtol=1e-4)
+        expected = before.outputs[r] if output_rule == "local" else activations @ before.outputs
+        assert_allclose(layer.outputs[r] - before.outputs[r], rate * (np.eye(3)[1] - expected), atol=1e-6)
