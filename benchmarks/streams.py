@@ -73,3 +73,7 @@ def prequential(model, stream, protocol, unlabelled=False, draw=0):
     tenths = np.minimum(confidence * 10, 9).astype(int)
     calibration = np.abs(np.bincount(tenths, right - confidence)).sum() / len(right)
     return 100 * right.mean(), -np.log(np.maximum(truth, 1e-6)).mean(), calibration
+
+
+def labelled(folder):
+    return [stream for stream in load(folder) if not stream.has_anomalies]

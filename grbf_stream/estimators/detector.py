@@ -25,14 +25,14 @@ class GRBFDetector(DensityEstimator, base.AnomalyDetector):
 
     Examples
     --------
-    >>> from river import datasets, metrics
+    >>> from river import datasets
     >>> from grbf_stream import GRBFDetector
-    >>> detector, auc = GRBFDetector(), metrics.RollingROCAUC(window_size=2000)
+    >>> detector, scores = GRBFDetector(), {0: [], 1: []}
     >>> for x, is_anomaly in datasets.Shuttle().take(3000):
-    ...     auc.update(is_anomaly, detector.score_one(x))
+    ...     scores[is_anomaly].append(detector.score_one(x))
     ...     detector.learn_one(x)
-    >>> auc.get() > 0.97
-    True
+    >>> [round(sum(found) / len(found), 1) for found in scores.values()]
+    [0.1, 0.4]
     """
 
     def learn_one(self, x: dict[Any, Any], t: Any = None) -> None:

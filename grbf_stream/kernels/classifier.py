@@ -20,13 +20,14 @@ from grbf_stream.kernels.search import LAST_GROUP
 from grbf_stream.kernels.sequence import Sequence
 from grbf_stream.kernels.state import Doubles, Floats, Ints, State, axis, scratch, table
 
-SLOW, FAST, FINE, HIDDEN, SEQUENCE, LAST_LABEL = range(6)
-FIRST_WEIGHTS = (0.4, 0.1, 0.4, 0.2, 0.05, 0.05)
+SLOW, FAST, FINE, HIDDEN, SEQUENCE, LAST_LABEL, LATELY = range(7)
+FIRST_WEIGHTS = (0.4, 0.1, 0.4, 0.2, 0.05, 0.05, 0.05)
 
 SHORTLIST = 12
 MOST_NEURONS = 256
 MEMORY = 90.0
 DOUBT = 1e-3
+LATELY_GAIN = 0.25
 SURE = 0.85  # the hidden layer learns the pool's answer to an unlabelled sample when it is this likely
 UNLABELLED_WEIGHT = 0.1  # in Σ_f
 
@@ -44,6 +45,7 @@ class Classifier(State):
     hidden: Hidden
     sequence: Sequence
     last_label: Sequence  # the same from one label to the next, whatever came between
+    lately: Floats = table("classes+")  # the moving average of the slow layer's log probabilities
     pool: Pool
     known: Floats = table("classes+")  # each class's samples, up to 2²⁴
     known_count: int
@@ -74,6 +76,7 @@ def _vote(model: Classifier, row: Doubles) -> None:
     hidden.vote(model.hidden, sample, model.middle, model.per_spread, model.known, ballots[HIDDEN])
     sequence.vote(model.sequence, model.known_count, ballots[SEQUENCE])
     sequence.vote(model.last_label, model.known_count, ballots[LAST_LABEL])
+    vectors.assign(ballots[LATELY], 1.0, model.lately)
     pool.combine(model.pool, ballots, model.known)
 
 
@@ -156,6 +159,8 @@ def run(model: Classifier, rows: Doubles, times: Doubles, labels: Ints, modes: I
         if modes[i] == LEARN:
             schedule.tick(model.clock, times[i])
             _observe(model, rows[i])
+            vectors.assign(model.lately, 1.0 - LATELY_GAIN, model.lately)
+            vectors.add(model.lately, LATELY_GAIN, model.ballots[SLOW])
             if labels[i] != UNLABELLED:
                 _learn_labelled(model, labels[i])
             elif model.known_count:

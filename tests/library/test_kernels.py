@@ -69,7 +69,7 @@ def test_the_layers_learn_as_their_twins_do(case):
         before, ballots, x = state.copy(), cut(state.ballots, CLASSES), in_units(state.frame, row)
         model.learn_one(as_dict(row), model._classes.labels[label])
         assert_allclose([state.frame.mean, state.frame.variance], twins.frame_observe(before.frame, row), rtol=1e-9)
-        assert_allclose(state.pool.weights[:6], twins.pool_learn(before.pool, ballots, label), atol=1e-4)
+        assert_allclose(state.pool.weights[:7], twins.pool_learn(before.pool, ballots, label), atol=1e-4)
         z = (x - cut(before.middle, size)) * cut(before.per_spread, size)
         inner, outer = twins.hidden_learn(before.hidden, z, label)
         assert_allclose(state.hidden.inner, inner, atol=1e-3)

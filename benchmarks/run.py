@@ -1,0 +1,21 @@
+"""Runs one benchmark and prints its tables. docs/benchmarks.md has the methods and the results."""
+
+import importlib
+from pathlib import Path
+
+import click
+
+PARTS = ("accuracy", "robustness", "novelty", "alerts", "classic", "speed", "footprint", "durability", "cluster")
+
+
+@click.command(help=__doc__)
+@click.argument("part", type=click.Choice(PARTS))
+@click.option("--streams", type=click.Path(exists=True, file_okay=False, path_type=Path), help="See streams.py.")
+@click.option("--recorded", is_flag=True, help="Take River's scores from the folder's tables, which saves an hour.")
+def main(part, streams, recorded):
+    options = {"recorded": recorded} if part in ("accuracy", "novelty") else {}
+    importlib.import_module(part).run(streams, **options)
+
+
+if __name__ == "__main__":
+    main()
