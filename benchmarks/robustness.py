@@ -11,7 +11,7 @@ from grbf_stream.kernels import classifier
 from streams import prequential
 
 DRAWS = 5
-LAYERS = ("SLOW", "FAST", "FINE", "HIDDEN", "SEQUENCE", "LAST_LABEL", "LATELY")
+LAYERS = ("SLOW", "FINE", "HIDDEN", "SEQUENCE", "LAST_LABEL", "LATELY")
 
 
 class Without(GRBFClassifier):
@@ -29,6 +29,7 @@ def accuracy(stream, protocol="at-once", make=GRBFClassifier, unlabelled=True, d
 
 
 def changes(frame):
+    frame = frame.copy()  # in one block, which pandas needs to add columns quietly
     random, size = np.random.default_rng(0), frame.shape[1]
     scale = 10.0 ** random.uniform(-6, 6, size)
     return {

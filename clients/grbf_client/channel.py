@@ -128,7 +128,9 @@ class Channel:
 
     def _wait(self, is_over: Callable[[], bool], query: bytes | None = None) -> None:
         started = asked = time.monotonic()
-        self._problem = None
+        if self._problem:
+            self._receive(may_wait=False)  # what is queued may tell of a problem that has passed
+            self._problem = None
         while not is_over():
             self._receive(may_wait=True)
             now = time.monotonic()

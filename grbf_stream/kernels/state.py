@@ -34,6 +34,7 @@ Doubles = NDArray[np.float64]
 Ints = NDArray[np.int64]
 
 _ALIGNMENT = 64
+_LARGEST_COUNT = 2**53
 _LONGEST_AXIS = 4096  # as many items as a lane's tag can number
 _AXIS = object()
 _SCRATCH = object()
@@ -194,6 +195,8 @@ class State:
     def _fill(self, data: dict[str, Any]) -> None:
         for name in self._scalars:
             setattr(self, name, data[name])
+            if isinstance(getattr(self, name), int) and abs(data[name]) > _LARGEST_COUNT:
+                raise ValueError(f"{name} could overflow")
         axes = {name: getattr(self, name) for name in self._axes}
         if not all(0 <= size <= _LONGEST_AXIS for size in axes.values()):
             raise ValueError(f"impossible sizes {axes}")

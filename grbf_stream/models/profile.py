@@ -44,7 +44,7 @@ def fit(examples: Examples, slack: Doubles, rate: float, prior: Doubles | None =
             known = averages - averages[~fold].mean(axis=0)
             seen[fold] = lengths(known[fold], _spread(known[~fold], covariance, floor) + extra)
         usual.append(np.median(seen))
-        limit.append(_limit(seen, len(middle), rate))
+        limit.append(_limit(seen, max(len(middle), 1), rate))
         # A warm-up holds few independent values of the slow average, so it takes on what persists in the fast.
         extra = extra + PERSISTING * (_spread(averages, covariance, 2 * floor) - 2 * floor * covariance)
     deviation = np.sqrt(np.diag(covariance))
@@ -100,7 +100,7 @@ def without_faults(examples: Examples, slack: Doubles, rate: float) -> Examples:
         spread = _spread(offsets[kept], _covariance(filled(core.rows), slack, None), GAINS[0] / 2)
         seen = lengths(offsets, spread + np.diag(slack**2))
         kept = seen <= np.quantile(seen, 1 - SUSPECT)
-    is_odd = seen > _limit(seen[kept], fast.shape[1], rate)
+    is_odd = seen > _limit(seen[kept], max(fast.shape[1], 1), rate)
     episodes = 1 + np.count_nonzero(np.diff(examples.numbers[is_odd]) > examples.count / 20)
     if not is_odd.any() or episodes >= RECURRING:
         return examples

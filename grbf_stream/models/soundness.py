@@ -37,7 +37,7 @@ def check_watch(state: Watch, features: int, classes: int) -> None:
     ref = state.reference
     _agree(state, skip="reference", features=features, classes=classes)
     check_sampler(state.sampler, features)
-    _need(bool((state.labels_seen >= 0).all()) and -max(ref.states, 1) < state.fault <= classes, "labels")
+    _need(_within(state.labels_seen, 2**53) and -max(ref.states, 1) < state.fault <= classes, "labels")
     _need(0 <= state.alarm.strikes < 32, "alarm")
     if state.is_watching:
         _agree(ref, features=ref.features)

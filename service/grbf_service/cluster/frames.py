@@ -1,0 +1,148 @@
+"""From a DataFrame of samples to DataFrames of results, alerts, rejects and models."""
+
+import functools
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+import pandas as pd
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as sql
+from pyspark.sql.types import NumericType
+
+from grbf_service import config
+from grbf_service.cluster.worker import OUTPUT, Held, Plan, Worker, model_path
+from grbf_service.engine import snapshot
+from grbf_service.errors import ServiceError
+from grbf_wire.basics import MOST_FEATURES
+from grbf_wire.settings import Settings
+
+TOTALS = ("result", "alert", "reject")
+LEAST_WAIT = 600.0  # seconds of the cluster's clock before a quiet key's waiting rows are let through
+
+_SCHEMA = ", ".join(f"{name} {kind}" for name, kind in OUTPUT.items())
+_ALERT = (
+    "id string, event string, kind string, severity string, message string, is_open boolean, opened_sample long,"
+    " provisional boolean, label string,"
+    " findings array<struct<feature: string, value: double, low: double, high: double, is_average: boolean>>"
+)
+
+
+class Watched(NamedTuple):
+    """Each query on a stream has its own state, so write `everything` once, and wrap it again to read it."""
+
+    everything: DataFrame
+
+    @property
+    def results(self) -> DataFrame:
+        return self._only("result", "sample", "time", "label", "confidence", "log_likelihood", "novelty", "alert")
+
+    @property
+    def alerts(self) -> DataFrame:
+        events = self._only("alert", "sample", "time", sql.from_json("json", _ALERT).alias("alert"))
+        return events.select("key", "sample", "time", "alert.*")
+
+    @property
+    def rejects(self) -> DataFrame:
+        return self._only("reject", "time", "label", "cause", sql.col("json").alias("features"))
+
+    @property
+    def models(self) -> DataFrame:
+        return self._only("model", "sample", "model")
+
+    def _only(self, output: str, *columns: str | Column) -> DataFrame:
+        return self.everything.where(sql.col("output") == output).select("key", *columns)
+
+
+def watch(
+    samples: DataFrame,
+    settings: Iterable[tuple[str, Settings]] = (),
+    lateness: str = "10m",
+    models: Path | None = None,
+) -> Watched:
+    """Run the engine on a streaming or a static DataFrame.
+
+    It needs the columns `key` and `time`, and may have `label` and `flush`. Every other column is a feature.
+    `settings` pairs key patterns with their settings, and `models` is a folder of models to start keys from.
+    """
+    features = [name for name in samples.columns if name not in ("key", "time", "label", "flush")]
+    if not {"key", "time"} <= set(samples.columns) or not 0 < len(features) <= MOST_FEATURES:
+        raise ServiceError(f"the samples need the columns key and time, and 1 to {MOST_FEATURES} features")
+    plan = Plan(features, list(settings), config.seconds(lateness), models)
+    config.SettingsBook(plan.settings)
+    if any(layer.fleet_false_alerts for _, layer in plan.settings):
+        raise ServiceError("no executor knows the fleet's size: give each key's share as false_alerts")
+    rows = _normalised(samples, plan)
+    if samples.isStreaming:
+        # The watermark is on arrival, because Spark drops rows behind a watermark without a word.
+        keyed = rows.withColumn("arrived", sql.current_timestamp()).withWatermark("arrived", "0 seconds").groupBy("key")
+        work = functools.partial(_micro_batch, plan)
+        found = keyed.applyInPandasWithState(work, _SCHEMA, "held binary", "append", "EventTimeTimeout")
+        counts = [sql.count_if(sql.col("output") == name).alias(name) for name in TOTALS]
+        found = found.observe("grbf", *counts)
+    else:
+        ordered = rows.repartition("key").sortWithinPartitions("key", "seconds")
+        found = ordered.mapInPandas(functools.partial(_partition, plan), _SCHEMA)
+    time = sql.when(sql.abs("seconds") < 2.5e11, sql.timestamp_seconds("seconds"))
+    return Watched(found.withColumn("time", time).drop("seconds"))
+
+
+def save_models(watched: Watched, folder: Path) -> None:
+    """Write each key's latest model, from a static frame, as a file that `grbf import` and `watch` both take."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    for row in watched.models.groupBy("key").agg(sql.max_by("model", "sample").alias("model")).toLocalIterator():
+        path = model_path(folder, row.key)
+        with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+            file.write(row.model)
+
+
+def _normalised(samples: DataFrame, plan: Plan) -> DataFrame:
+    def column(name: str, kind: str) -> Column:
+        return (sql.col("`" + name.replace("`", "``") + "`") if name in samples.columns else sql.lit(None)).try_cast(kind)
+
+    is_seconds = isinstance(samples.schema["time"].dataType, NumericType)
+    return samples.select(
+        sql.coalesce(column("key", "string"), sql.lit("")).alias("key"),
+        column("time", "double" if is_seconds else "timestamp").cast("double").alias("seconds"),
+        column("label", "string").alias("label"),
+        sql.coalesce(column("flush", "boolean"), sql.lit(False)).alias("flush"),
+        sql.current_timestamp().cast("double").alias("arrival"),
+        *(column(name, "double").alias(alias) for name, alias in zip(plan.features, plan.columns, strict=True)),
+    )
+
+
+def _micro_batch(plan: Plan, group: tuple[str], chunks: Iterator[pd.DataFrame], state: Any) -> Iterator[pd.DataFrame]:
+    """A key's rows come in several chunks, in any order. This may run twice, so it touches only `state`."""
+    held = msgspec.msgpack.decode(snapshot.unseal(bytes(state.get[0])), type=Held) if state.exists else Held()
+    worker, is_flushed = Worker(plan, group[0], held), False
+    if not state.hasTimedOut:
+        rows = pd.concat(list(chunks))
+        is_flushed = bool(rows["flush"].any())
+        yield from worker.hold(rows)
+    yield from worker.release(0.0 if is_flushed or state.hasTimedOut else plan.lateness)
+    if is_flushed:
+        yield from worker.model()
+    state.update((snapshot.seal(msgspec.msgpack.encode(worker.held())),))
+    if worker.is_waiting:
+        state.setTimeoutTimestamp(state.getCurrentProcessingTimeMs() + int(1000 * max(plan.lateness, LEAST_WAIT)))
+
+
+def _partition(plan: Plan, chunks: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
+    """Rows sorted by key and time, so one key is in memory at a time."""
+    worker, current = None, None
+    for chunk in chunks:
+        for key, rows in chunk.groupby("key", sort=False):
+            if worker is None or key != current:
+                yield from _finish(worker)
+                worker, current = Worker(plan, key, Held()), key
+            yield from worker.hold(rows)
+            yield from worker.release(1e-3)  # the next chunk may have more rows of the last time
+    yield from _finish(worker)
+
+
+def _finish(worker: Worker | None) -> Iterator[pd.DataFrame]:
+    if worker:
+        yield from worker.release(0.0)
+        yield from worker.model()

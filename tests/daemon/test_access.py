@@ -1,0 +1,89 @@
+"""Who gets in."""
+
+import json
+import stat
+
+import pytest
+import zmq
+
+from grbf_client import Client, Refused, Subscriber, Unavailable
+from grbf_service.server import child
+from plant import Machine, eventually, grbf
+
+
+@pytest.fixture(scope="module")
+def guarded(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("guarded")
+    for name, flags in (("pump", ()), ("anna", ("--operator",)), ("old", ())):
+        grbf("keygen", name, *flags, "--curve", folder / "keys", "--out", folder / name)
+    with child.serve(folder / "state", "--curve", str(folder / "keys"), "--warm-up", "2000") as daemon:
+        yield daemon, folder
+
+
+def test_an_open_port_needs_curve_or_a_flag(tmp_path):
+    assert "--trusted-network" in grbf("serve", "--state", tmp_path, "--bind", "192.0.2.1", fails=True)
+    assert "grbf keygen" in grbf("serve", "--state", tmp_path, "--curve", tmp_path / "none", fails=True)
+
+
+def test_secrets_are_private(guarded, tmp_path):
+    _, folder = guarded
+    assert not any(stat.S_IMODE(path.stat().st_mode) & 0o077 for path in (folder / "anna", *(folder / "keys").rglob("*")))
+    grbf("keygen", "pump", "--curve", tmp_path / "keys", "--out", tmp_path / "pump")
+    (tmp_path / "keys" / "server.json").chmod(0o644)
+    assert "chmod 600" in grbf("serve", "--state", tmp_path / "state", "--curve", tmp_path / "keys", fails=True)
+    assert "cannot name a client" in grbf("keygen", "../pump", "--curve", tmp_path / "keys", fails=True)
+
+
+def test_a_sensor_publishes_and_only_an_operator_commands(guarded):
+    daemon, folder = guarded
+    with Client(daemon.address, credentials=folder / "pump") as sensor, Client(daemon.address, credentials=folder / "anna") as operator:
+        (alert,) = Machine(sensor, "pump").run(50, f0=9)
+        model = operator.export_model("pump")
+        for attempt in (
+            lambda: sensor.label("x", alert=alert.id),
+            lambda: sensor.rollback("pump"),
+            lambda: sensor.import_model("pump", model),
+            lambda: sensor.export_model("pump"),
+            lambda: sensor.mute("pump"),
+            lambda: sensor.delete("pump"),
+        ):
+            with pytest.raises(Refused, match="operator"):
+                attempt()
+        assert operator.export_model("pump") == model and operator.label("x", alert=alert.id).teaching
+    with Subscriber(daemon.address, credentials=folder / "pump") as events:
+        assert next(events).id == alert.id
+
+
+@pytest.mark.parametrize("knows_the_server", [False, True])
+def test_a_stranger_can_neither_send_nor_listen(guarded, tmp_path, knows_the_server):
+    daemon, folder = guarded
+    public, secret = zmq.curve_keypair()
+    server = json.loads((folder / "pump").read_text())["server"]
+    (tmp_path / "stranger").write_text(json.dumps({"public": public.decode(), "secret": secret.decode(), "server": server}))
+    with pytest.raises(Unavailable), Client(daemon.address, credentials=knows_the_server and tmp_path / "stranger", timeout=0.5) as stranger:
+        stranger.publish("intruder", {"a": 1.0})
+    with zmq.Context() as context, context.socket(zmq.SUB) as listener, Client(daemon.address, credentials=folder / "pump") as sensor:
+        if knows_the_server:
+            listener.curve_publickey, listener.curve_secretkey, listener.curve_serverkey = public, secret, server.encode()
+        listener.linger = 0
+        listener.subscribe(b"")
+        listener.connect(f"tcp://127.0.0.1:{daemon.port + 1}")
+        for _ in range(5):
+            sensor.publish("fan", {"a": 1.0}), sensor.flush()
+            assert not listener.poll(100)
+        assert "intruder" not in [status.key for status in sensor.statuses()]
+
+
+def test_deleting_an_entry_shuts_its_client_out(guarded):
+    daemon, folder = guarded
+
+    def is_shut_out():
+        try:
+            old.statuses()
+        except Unavailable:
+            return True
+
+    with Client(daemon.address, credentials=folder / "old", timeout=1) as old:
+        assert not is_shut_out()
+        (folder / "keys" / "sensors" / "old.pub").unlink()
+        eventually(is_shut_out)
