@@ -20,7 +20,9 @@ PEERS = {
 
 
 def run(folder, recorded):
-    record = pd.read_csv(folder / "peers.tsv", sep="\t", index_col=[0, 1, 2]).accuracy.sort_index() if recorded else None
+    record = (
+        pd.read_csv(folder / "peers.tsv", sep="\t", index_col=[0, 1, 2]).accuracy.sort_index() if recorded else None
+    )
     rows, ratios, beliefs = [], {}, []
     for stream in streams.labelled(folder):
         rows.append([stream.name])
@@ -39,7 +41,12 @@ def run(folder, recorded):
     easiest = min(ratios, key=lambda name: np.prod(ratios[name]))
     others = [found for name, found in ratios.items() if name != easiest]
     means = {"all streams": list(ratios.values()), f"without {easiest}": others}
-    rows = [[name, *(f"{tables.geometric_mean(column):.2f}" for column in np.transpose(found))] for name, found in means.items()]
+    rows = [
+        [name, *(f"{tables.geometric_mean(column):.2f}" for column in np.transpose(found))]
+        for name, found in means.items()
+    ]
     tables.show(["errors relative to the best peer", *PROTOCOLS], rows)
     loss, calibration, their_loss, their_calibration = np.mean(beliefs, axis=0)
-    print(f"Mean log loss {loss:.3f} (AMF {their_loss:.3f}); calibration error {calibration:.3f} (AMF {their_calibration:.3f})")
+    print(
+        f"Log loss {loss:.3f} (AMF {their_loss:.3f}); calibration error {calibration:.3f} (AMF {their_calibration:.3f})"
+    )

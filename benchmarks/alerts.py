@@ -47,5 +47,5 @@ def _as_one_key(stream):
         false = sum(not true[alert.opened_sample - 1 : ends[alert.id]].any() for alert in outcome.opened)
         print(
             f"{stream.name} as one key, four runs of warm-up ({name}): {caught} of {len(runs) - 4} faults caught,"
-            f" {false} of {len(outcome.opened)} alerts false, {raised[later & ~true].mean():.1%} of healthy time in alert"
+            f" {false} of {len(outcome.opened)} alerts false, {raised[later & ~true].mean():.1%} of health in alert"
         )

@@ -51,7 +51,9 @@ def _over_seeds(stream):
         network = BMLC(random_state=seed).fit(X, y)
         ours.append(100 * network.score(test, truth))
         theirs.append(100 * np.mean(ClassMixtures(sizes_of(network), seed).fit(X, y).predict(test) == truth))
-    spreads = [text for found in (ours, theirs) for text in (f"{np.mean(found):.2f}", f"{min(found):.1f} to {max(found):.1f}")]
+    spreads = [
+        text for found in (ours, theirs) for text in (f"{np.mean(found):.2f}", f"{min(found):.1f} to {max(found):.1f}")
+    ]
     return [stream.name, len(network.centres_), *spreads]
 
 

@@ -30,7 +30,9 @@ def run(folder):
         flags = "--once", "--files-per-batch", 1, "--lateness", "0s"
         with local_cluster.submit(scratch / "log", scratch / "in", scratch / "out", *flags) as job:
             assert job.wait() == 0, (scratch / "log").read_text()[-3000:]
-        commits = [(scratch / "out" / "checkpoint" / "commits" / str(batch)).stat().st_mtime for batch in range(BATCHES)]
+        commits = [
+            (scratch / "out" / "checkpoint" / "commits" / str(batch)).stat().st_mtime for batch in range(BATCHES)
+        ]
         ours = BATCH / np.diff(commits).mean()
         command = [sys.executable, "-m", "grbf_service", "replay", *sorted((scratch / "in").iterdir())]
 
@@ -39,4 +41,6 @@ def run(folder):
                 assert process.wait() == 0
 
         theirs = 2 * BATCH * BATCHES / tables.seconds(two_replays)
-    print(f"Spark: {ours:,.0f} samples/s after its first batch. Two replays: {theirs:,.0f}/s. Ratio {ours / theirs:.2f}.")
+    print(
+        f"Spark: {ours:,.0f} samples/s after its first batch. Two replays: {theirs:,.0f}/s. Ratio {ours / theirs:.2f}."
+    )

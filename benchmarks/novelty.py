@@ -36,7 +36,9 @@ class CutForest:
 
 
 def run(folder, recorded):
-    record = pd.read_csv(folder / "novelty-peers.tsv", sep="\t").groupby(["stream", "task"]).auc.max() if recorded else None
+    record = (
+        pd.read_csv(folder / "novelty-peers.tsv", sep="\t").groupby(["stream", "task"]).auc.max() if recorded else None
+    )
     areas = {}
     for stream in streams.load(folder):
         for task, trials in tasks(stream).items():
@@ -46,4 +48,6 @@ def run(folder, recorded):
     found = [task for task in TASKS if task in areas]
     means = np.array([np.mean(areas[task], axis=0) for task in found]).T
     names = "GRBFDetector", "River's best for each stream", "Random Cut Forest"
-    tables.show(["mean AUC", *found], [[name, *(f"{area:.3f}" for area in row)] for name, row in zip(names, means, strict=True)])
+    tables.show(
+        ["mean AUC", *found], [[name, *(f"{area:.3f}" for area in row)] for name, row in zip(names, means, strict=True)]
+    )

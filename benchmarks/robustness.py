@@ -46,9 +46,14 @@ def run(folder):
         plain = accuracy(stream)
         for name, frame in changes(stream.frame).items():
             differences.setdefault(name, []).append(accuracy(replace(stream, frame=frame)) - plain)
-        gains = [accuracy(stream, "sparse", draw=d) - accuracy(stream, "sparse", unlabelled=False, draw=d) for d in range(DRAWS)]
+        gains = [
+            accuracy(stream, "sparse", draw=d) - accuracy(stream, "sparse", unlabelled=False, draw=d)
+            for d in range(DRAWS)
+        ]
         differences.setdefault("sparse labels: unlabelled rows given", []).append(np.mean(gains))
-    rows = [[name, *(f"{of(values):+.2f}" for of in (np.mean, np.median, np.min))] for name, values in differences.items()]
+    rows = [
+        [name, *(f"{of(values):+.2f}" for of in (np.mean, np.median, np.min))] for name, values in differences.items()
+    ]
     tables.show(["change in accuracy, in points", "mean", "median", "worst"], rows)
     protocols, rows = ("at-once", "sparse"), []
     whole = {protocol: np.array([100 - accuracy(stream, protocol) for stream in found]) for protocol in protocols}

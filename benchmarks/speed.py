@@ -57,6 +57,16 @@ def _forests(xs, labels):
     return max((_classifying(model, xs[:PEER_ROWS], labels), name) for name, model in peers.items())
 
 
+def _batched(model, frame, xs, labels, shape):
+    series = pd.Series(labels)
+    calls = {
+        "learn_many": (lambda: model.learn_many(frame, series), lambda: list(map(model.learn_one, xs, labels))),
+        "predict_proba_many": (lambda: model.predict_proba_many(frame), lambda: list(map(model.predict_proba_one, xs))),
+    }
+    for name, pair in calls.items():
+        yield _row(f"{name}, {shape}", *(len(xs) / tables.seconds(call) for call in pair), "one at a time")
+
+
 def _library(folder):
     _classifying(GRBFClassifier(), [{"a": 1.0}], ["a"])
     table, ratios = [], {}
@@ -72,13 +82,10 @@ def _library(folder):
             model.learn_many(frame[past], series[past])
             detector.learn_many(frame[past])
             table.append(_row(f"predict + learn, {shape}, {age}", _classifying(model, xs, labels), *forests))
-            table.append(_row(f"score + learn, D = {features}, {age}", _detecting(detector, xs), trees, "HalfSpaceTrees"))
-        calls = {
-            "learn_many": (lambda: model.learn_many(head, series[:OUR_ROWS]), lambda: list(map(model.learn_one, xs, labels))),  # noqa: B023
-            "predict_proba_many": (lambda: model.predict_proba_many(head), lambda: list(map(model.predict_proba_one, xs))),  # noqa: B023
-        }
-        for name, pair in calls.items():
-            table.append(_row(f"{name}, {shape}", *(OUR_ROWS / tables.seconds(call) for call in pair), "one at a time"))
+            table.append(
+                _row(f"score + learn, D = {features}, {age}", _detecting(detector, xs), trees, "HalfSpaceTrees")
+            )
+        table += _batched(model, head, xs, labels[:OUR_ROWS], shape)
     for stream in streams.labelled(folder):
         xs, labels = stream.samples(), stream.labels.tolist()
         ratios[stream.name] = _classifying(GRBFClassifier(), xs, labels) / _forests(xs, labels)[0]
@@ -109,12 +116,26 @@ def _daemon(scratch):
             rates[name] = rate(len(rows), lambda: client.publish_many(name, rows, names, given))  # noqa: B023
             table.append(_row(f"daemon, {name} batches, D = 16", rates[name], wabbit, "Vowpal Wabbit"))
         singles = rate(len(xs), lambda: [client.publish(f"pump-{i % 1000}", x) for i, x in enumerate(xs)])
-        table.append(_row("daemon, one sample a message, 1,000 new keys", singles, workloads.bare_receive_rate(sample), "bare loop"))
+        table.append(
+            _row(
+                "daemon, one sample a message, 1,000 new keys",
+                singles,
+                workloads.bare_receive_rate(sample),
+                "bare loop",
+            )
+        )
         singles = rate(len(xs), lambda: [client.publish(f"pump-{i % 1000}", x) for i, x in enumerate(xs)])
         table.append(_row("the same keys again", singles, workloads.bare_receive_rate(sample), "bare loop"))
         ours = np.quantile(workloads.round_trips(lambda: client.predict("labelled", xs[0]), 20_000), 0.99)
         echo = np.quantile(workloads.bare_round_trips(sample, 20_000), 0.99)
-        table.append(["predict, 99th percentile (lower is better)", f"{1e6 * ours:.0f} µs", f"{1e6 * echo:.0f} µs echo", f"{ours / echo:.2f}"])
+        table.append(
+            [
+                "predict, 99th percentile (lower is better)",
+                f"{1e6 * ours:.0f} µs",
+                f"{1e6 * echo:.0f} µs echo",
+                f"{ours / echo:.2f}",
+            ]
+        )
     for name, extra in (("labelled", {"label": labels}), ("unlabelled", {})):
         pd.DataFrame(rows, columns=names).assign(**extra).to_csv(scratch / "rows.csv", index=False)
         command = [sys.executable, "-m", "grbf_service", "replay", scratch / "rows.csv"]

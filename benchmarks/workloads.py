@@ -16,7 +16,11 @@ def stream(count, features, classes, seed=0):
     centres, labels = random.normal(0, 4 / features**0.5, (classes, 3, features)), random.integers(classes, size=count)
     mixing = np.eye(features) + random.normal(0, 0.5 / features**0.5, (features, features))
     rows = (centres[labels, random.integers(3, size=count)] + random.normal(size=(count, features))) @ mixing
-    return rows.round(5), [f"f{j:03}" for j in range(features)], np.array([f"c{k}" for k in range(classes)])[labels].tolist()
+    return (
+        rows.round(5),
+        [f"f{j:03}" for j in range(features)],
+        np.array([f"c{k}" for k in range(classes)])[labels].tolist(),
+    )
 
 
 def _send(port, sample, count):

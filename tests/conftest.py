@@ -5,7 +5,7 @@ import pytest
 from hypothesis import settings
 
 from grbf_client import Client
-from grbf_service.engine import compiling
+from grbf_service import compiling
 from grbf_service.server import child
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)

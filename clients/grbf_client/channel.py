@@ -41,13 +41,13 @@ class Channel:
         self._encode = msgspec.msgpack.Encoder(enc_hook=_plain).encode
         self._decode = msgspec.msgpack.Decoder(AnyReply).decode
         self._waiting: deque[bytes] = deque()
-        self._waiting_bytes = self._queries = self._probes = self._probe_covers = 0
+        self._waiting_bytes = self._queries = self._probes = self._probe = self._probe_covers = 0
+        self._name, self._acked, self._noted = uuid.uuid4().hex[:16], 0, 0
         self._outcomes: dict[int, Done | Refusal] = {}
         self._answer: Reply | None = None
         self._problem: Refusal | None = None
         self._was_reached = self._has_warned = False
         self._looked = self._progressed = self._probed = time.monotonic()
-        self._start_numbering()
 
     def close(self) -> None:
         self._socket.close()
@@ -198,12 +198,9 @@ class Channel:
                 for frame in self._waiting:
                     self._socket.send(frame)
 
-    def _start_numbering(self) -> None:
-        self._name, self._acked, self._noted, self._probe = uuid.uuid4().hex[:16], 0, 0, 0
-
     def _renumber(self) -> None:
         """The daemon has another state folder now, and never heard of this client."""
-        self._start_numbering()
+        self._name, self._acked, self._noted, self._probe = uuid.uuid4().hex[:16], 0, 0, 0
         for place, frame in enumerate(list(self._waiting)):
             renumbered = msgspec.msgpack.decode(frame) | {"client": self._name, "seq": place + 1}
             self._waiting[place] = self._encode(renumbered)

@@ -17,7 +17,7 @@ def connect(kind: int, address: str, credentials: CredentialsPath, port_offset: 
     if not (host.startswith("tcp://") and port.isdecimal() and 0 < int(port) < 65534):
         raise ClientError(f"{address!r} is not an address: write it as tcp://HOST:PORT")
     keys = _read(Path(credentials)) if credentials else None
-    socket = zmq.Context.instance().socket(kind)
+    socket: zmq.Socket[bytes] = zmq.Context.instance().socket(kind)
     socket.linger, socket.sndhwm, socket.ipv6 = 0, 0, "[" in host
     # A daemon's machine that loses power closes no connection.
     socket.tcp_keepalive, socket.tcp_keepalive_idle, socket.tcp_keepalive_intvl = 1, 15, 5

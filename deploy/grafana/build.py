@@ -24,7 +24,9 @@ def lines(title, queries, unit="short", span=12):
 
 def number(title, expression, unit="short", names=None):
     panel = stat.Panel().title(title).datasource(SOURCE).unit(unit).span(6).height(4)
-    panel.color_mode(common.BigValueColorMode.NONE).with_target(prometheus.Dataquery().ref_id("A").expr(expression).instant())
+    panel.color_mode(common.BigValueColorMode.NONE).with_target(
+        prometheus.Dataquery().ref_id("A").expr(expression).instant()
+    )
     texts = {value: model.ValueMappingResult(text=name) for value, name in (names or {}).items()}
     return panel.mappings([model.ValueMap(options=texts)]) if names else panel
 
@@ -33,9 +35,13 @@ def listing(title, expression, value, span=24):
     """A table of series, highest first, whose keys link to their own dashboards."""
     query = prometheus.Dataquery().ref_id("A").expr(expression).instant().format(PromQueryFormat.TABLE)
     hidden = dict.fromkeys(("Time", "__name__", "instance", "job"), True)
-    tidy = model.DataTransformerConfig(id_val="organize", options={"excludeByName": hidden, "renameByName": {"Value": value}})
+    tidy = model.DataTransformerConfig(
+        id_val="organize", options={"excludeByName": hidden, "renameByName": {"Value": value}}
+    )
     link = model.DynamicConfigValue(id_val="links", value=[{"title": "Open this key", "url": KEY_LINK}])
-    panel = table.Panel().title(title).datasource(SOURCE).span(span).height(8).with_target(query).with_transformation(tidy)
+    panel = (
+        table.Panel().title(title).datasource(SOURCE).span(span).height(8).with_target(query).with_transformation(tidy)
+    )
     panel.with_override(model.MatcherConfig(id_val="byName", options="key"), [link])
     return panel.sort_by([TableSortByFieldState().display_name(value).desc(True)]).no_value("none")
 
@@ -72,7 +78,10 @@ def key():
         number("Warm-up", f"grbf_key_progress{KEY}", "percentunit"),
         number("Samples", f"grbf_key_samples_total{KEY}"),
         number("Neurons", f"grbf_key_neurons{KEY}"),
-        lines("Log-likelihood", {"moving average": f"grbf_key_log_likelihood{KEY}", "threshold": f"grbf_key_threshold{KEY}"}),
+        lines("Log-likelihood", {
+            "moving average": f"grbf_key_log_likelihood{KEY}",
+            "threshold": f"grbf_key_threshold{KEY}",
+        }),
         lines("Alert level (above 1 an alert opens)", {"level": f"clamp(grbf_key_level{KEY}, 0, 5)"}),
         open_alerts(KEY),
         lines("Annealing", {"σ": f"grbf_key_sigma{KEY}", "μ": f"grbf_key_mu{KEY}"}, span=6),
@@ -84,7 +93,9 @@ def key():
         }, span=6),
     ])  # fmt: skip
     keys = dashboard.QueryVariable("key").datasource(SOURCE).query("label_values(grbf_key_stage, key)")
-    built.with_variable(keys.refresh(model.VariableRefresh.ON_TIME_RANGE_CHANGED).sort(model.VariableSort.ALPHABETICAL_ASC))
+    built.with_variable(
+        keys.refresh(model.VariableRefresh.ON_TIME_RANGE_CHANGED).sort(model.VariableSort.ALPHABETICAL_ASC)
+    )
     marks = dashboard.AnnotationQuery().name("Alerts").datasource(SOURCE).enable(True).icon_color("red")
     return built.annotation(marks.expr(f"grbf_alert_info{KEY}"))
 

@@ -1,4 +1,4 @@
-"""spark-submit deploy/spark/job.py SAMPLES OUT: Parquet files in; results, alerts and rejects out. See docs/cluster.md."""
+"""For spark-submit: Parquet files in; results, alerts and rejects out. See docs/cluster.md."""
 
 from pathlib import Path
 

@@ -75,7 +75,9 @@ class Annealer:
 
         def cool(sigma: float) -> float:
             layer.variance = sigma**2
-            layer.centres[:, : layer.features] += self._random.normal(0, 0.05 * sigma, (layer.neurons, layer.features)) / math.sqrt(layer.features)
+            layer.centres[:, : layer.features] += self._random.normal(
+                0, 0.05 * sigma, (layer.neurons, layer.features)
+            ) / math.sqrt(layer.features)
             return self.step("univar", sigma, CENTRES)
 
         layer.variance = self._to_peak(first, cool) ** 2
@@ -85,7 +87,11 @@ class Annealer:
         layer = self.layer
         layer.axes.variances[:] = layer.axes.rest[:] = layer.variance
         layer.is_multivariate = 1
-        counts = np.bincount(self._labels[self._labels >= 0], minlength=layer.classes) if layer.is_grouped else len(self._rows)
+        counts = (
+            np.bincount(self._labels[self._labels >= 0], minlength=layer.classes)
+            if layer.is_grouped
+            else len(self._rows)
+        )
         last = np.broadcast_to(PRIOR_SAMPLES / counts if last_coupling is None else last_coupling, layer.classes)
         layer.rate = RATE / 3
         for mu in np.geomspace(FIRST_COUPLING, max(last.min(), 1e-4), MULTIVAR_STEPS):
@@ -121,9 +127,7 @@ class Annealer:
         self._on_step(Step(stage, float(value), float(seen.mean()), by_class))
         return float(seen.mean())
 
-    def _to_peak(
-        self, sigma: float, visit: Callable[[float], float], coldest: float = COLDEST
-    ) -> float:
+    def _to_peak(self, sigma: float, visit: Callable[[float], float], coldest: float = COLDEST) -> float:
         best, falls, last = (-math.inf, sigma, self.layer.centres.copy()), 0, coldest * sigma
         while falls < PAST_PEAK and sigma > last:
             found = visit(sigma)

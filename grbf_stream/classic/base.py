@@ -111,7 +111,10 @@ class SequentialNetwork(ClassifierMixin, BaseEstimator):
         self._memory.append((row[0], y))
         known = self.classes_.tolist() if is_fitted else []
         if (y is not None and y not in known) or (is_fitted and len(self._memory) >= self._due):
-            X, labels = np.array([row for row, _ in self._memory]), np.array([label for _, label in self._memory], object)
+            X, labels = (
+                np.array([row for row, _ in self._memory]),
+                np.array([label for _, label in self._memory], object),
+            )
             self.n_features_in_ = X.shape[1]
             self._due = min(2 * len(X), REMEMBERED) if len(X) < REMEMBERED else math.inf
             self._anneal(X, labels, self.n_neurons and min(max(self.n_neurons, len(known) + 1), len(X)), None)
@@ -138,7 +141,11 @@ class SequentialNetwork(ClassifierMixin, BaseEstimator):
         layer, size = self._layer, self.n_features_in_
         directions, rest = layer.axes.directions[:, :, :size].astype(float), layer.axes.rest[:, None]
         scaled = np.einsum("rid,ri,rie->rde", directions, layer.axes.variances - rest, directions)
-        scaled = scaled + rest[:, :, None] * np.eye(size) if layer.is_multivariate else 0 * scaled + layer.variance * np.eye(size)
+        scaled = (
+            scaled + rest[:, :, None] * np.eye(size)
+            if layer.is_multivariate
+            else 0 * scaled + layer.variance * np.eye(size)
+        )
         return scaled * np.outer(self._scaler.unit, self._scaler.unit)
 
     @property
@@ -220,6 +227,10 @@ class SequentialNetwork(ClassifierMixin, BaseEstimator):
 
     def _respond(self, X: Doubles, with_activations: bool = False) -> tuple[Doubles, Doubles, Doubles]:
         layer = self._layer
-        found = np.empty(len(X)), np.empty((len(X), layer.classes)), np.empty((len(X), layer.neurons * with_activations))
+        found = (
+            np.empty(len(X)),
+            np.empty((len(X), layer.classes)),
+            np.empty((len(X), layer.neurons * with_activations)),
+        )
         published.respond(layer, self._padded(X), *found)
         return found

@@ -51,6 +51,8 @@ class RBFNetwork(BaseEstimator):
     1.0
     """
 
+    _whiteners: Doubles
+
     def __init__(
         self,
         n_neurons: int | None = None,
@@ -78,7 +80,10 @@ class RBFNetwork(BaseEstimator):
         count = min(int(3 * len(X) ** 0.5), len(X) // 2 or 1, 500) if self.n_neurons is None else self.n_neurons
         count = inputs.check_neurons(len(X) if self.centres == "samples" else count, 1, len(X))
         candidates = min(len(X), max(count, MOST_CANDIDATES)) if self.centres == "ols" else count
-        if count > MOST_CENTRES or candidates * max(len(X), X.shape[1] ** 2 * (self.kernel == "full-gaussian")) > MOST_CELLS:
+        if (
+            count > MOST_CENTRES
+            or candidates * max(len(X), X.shape[1] ** 2 * (self.kernel == "full-gaussian")) > MOST_CELLS
+        ):
             raise InputError(f"{candidates:,} centres are too many for this data: use centres='kmeans' with fewer")
         if self.centres == "kmeans":
             with warnings.catch_warnings(action="ignore"):  # about duplicate points, which do no harm here
@@ -97,7 +102,9 @@ class RBFNetwork(BaseEstimator):
         """The output layer's values."""
         check_is_fitted(self, "weights_")
         rows = self._scaler(validate_data(self, X, dtype=np.float64, reset=False))
-        return np.concatenate([self._design(part) @ self.weights_ for part in np.array_split(rows, len(rows) // 4096 + 1)])
+        return np.concatenate(
+            [self._design(part) @ self.weights_ for part in np.array_split(rows, len(rows) // 4096 + 1)]
+        )
 
     def predict(self, X: Any) -> np.ndarray:
         outputs = self.decision_function(X)
@@ -150,7 +157,9 @@ class RBFNetwork(BaseEstimator):
             if self.kernel == "gaussian":
                 values = np.exp(-squares / self.width_**2)
             else:
-                values = np.sqrt(self.width_**2 + squares) if self.kernel == "multiquadric" else xlogy(squares, squares) / 2
+                values = (
+                    np.sqrt(self.width_**2 + squares) if self.kernel == "multiquadric" else xlogy(squares, squares) / 2
+                )
         return np.column_stack([values, np.ones(len(rows))])
 
 

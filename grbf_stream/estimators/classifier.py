@@ -56,7 +56,7 @@ class GRBFClassifier(DensityEstimator, base.Classifier):
         return True
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_last_asked": None, "_ballots": None}
+        return super().__getstate__() | {"_last_asked": None, "_ballots": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -88,7 +88,7 @@ class GRBFClassifier(DensityEstimator, base.Classifier):
             state.has_voted = 1
         elif votes and label != UNLABELLED:
             # The pool is judged on the votes as they were cast, so it learns to distrust what goes stale.
-            state.earlier.flat, state.is_late = np.frombuffer(votes, np.float32), 1
+            state.earlier.ravel()[:], state.is_late = np.frombuffer(votes, np.float32), 1
         self._last_asked, self._label[0], row = None, label, self._row(packed)
         self._model.run(row, times, self._label, ONE_TO_LEARN, self._answer)
         self._density.run(row, times, ONE_TO_LEARN, self._scores)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-import narwhals as nw
+import narwhals.stable.v2 as nw
 import numpy as np
 from river.utils import dataframe
 
@@ -28,6 +28,10 @@ class DensityEstimator:
         self._categories: dict[Any, list[str]] = {}
         self._density = DensityModel.new(Length.parse(anneal), rule)
         self._scores = np.zeros((1, batch.SCORES))
+        self._buffer, self._one = bytearray(), np.zeros((1, 0))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_buffer": bytearray(), "_one": np.zeros((1, 0))}
 
     def score_one(self, x: dict[Any, Any]) -> float:
         """How novel `x` is, from 0 to 1. Half of the normal samples score under 0.1, and nine in ten under 0.3."""
@@ -74,9 +78,13 @@ class DensityEstimator:
             self._columns.add(names)
             self._density.fit_to(len(self._columns))
 
-    @staticmethod
-    def _row(packed: bytes) -> Doubles:
-        return np.ndarray((1, len(packed) // 8), np.float64, bytearray(packed))
+    def _row(self, packed: bytes) -> Doubles:
+        """The sample as a batch of one, in a buffer that the next call overwrites."""
+        if len(packed) != len(self._buffer):
+            self._buffer = bytearray(len(packed))
+            self._one = np.ndarray((1, len(packed) // 8), np.float64, self._buffer)
+        self._buffer[:] = packed
+        return self._one
 
     def _times(self, t: Any) -> Doubles:
         if t is None:

@@ -3,8 +3,19 @@
 import math
 
 from grbf_stream.kernels import (
-    exemplars, frame, growth, hidden, metric, mixture, pool, schedule, sequence, vectors, votes,
+    exemplars,
+    frame,
+    growth,
+    hidden,
+    metric,
+    mixture,
+    pool,
+    schedule,
+    sequence,
+    vectors,
+    votes,
 )
+from grbf_stream.kernels.batch import LEARN, UNLABELLED
 from grbf_stream.kernels.compiler import kernel, step
 from grbf_stream.kernels.exemplars import MOST_EXEMPLARS, Exemplars
 from grbf_stream.kernels.frame import Frame
@@ -12,7 +23,6 @@ from grbf_stream.kernels.growth import ROOM, Plan
 from grbf_stream.kernels.hidden import Hidden
 from grbf_stream.kernels.lanes import load, log
 from grbf_stream.kernels.mixture import Mixture
-from grbf_stream.kernels.batch import LEARN, UNLABELLED
 from grbf_stream.kernels.pool import Pool
 from grbf_stream.kernels.schedule import Clock, Span
 from grbf_stream.kernels.search import LAST_GROUP

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
-from numba.core import compiler, types
+from numba import types
+from numba.core import compiler
 from numba.core.codegen import JITCodeLibrary
 from numba.core.registry import cpu_target
 from numba.core.typing.templates import AbstractTemplate, infer_global

@@ -5,12 +5,12 @@ mean of the levels', lowered by the sample's remoteness from the landmarks.
 """
 
 from grbf_stream.kernels import frame, growth, landmarks, mixture, schedule, tail
+from grbf_stream.kernels.batch import ASK, LEARN, LOG_LIKELIHOOD, MOVING, NOVELTY, THRESHOLD, TYPICAL
 from grbf_stream.kernels.compiler import kernel, step
 from grbf_stream.kernels.frame import Frame
 from grbf_stream.kernels.growth import ROOM, Plan
 from grbf_stream.kernels.landmarks import Landmarks
 from grbf_stream.kernels.mixture import TAILS, Mixture
-from grbf_stream.kernels.batch import ASK, LEARN, LOG_LIKELIHOOD, MOVING, NOVELTY, THRESHOLD, TYPICAL
 from grbf_stream.kernels.schedule import Clock, Span
 from grbf_stream.kernels.state import Doubles, Ints, State
 from grbf_stream.kernels.tail import Tail
@@ -95,7 +95,9 @@ def run(model: Density, rows: Doubles, times: Doubles, modes: Ints, scores: Doub
             floored = max(log_activity, 2.0 * threshold + usual.middle) if usual.seen > TRUSTING else log_activity
             model.moving += (MOVING_GAIN if usual.seen > 1 else 1.0) * (floored - model.moving)
         scores[i, LOG_LIKELIHOOD], scores[i, MOVING] = log_activity, model.moving
-        scores[i, NOVELTY] = tail.novelty(-log_activity, usual.lasting_middle, usual.lasting_edge) if usual.seen else 0.0
+        scores[i, NOVELTY] = (
+            tail.novelty(-log_activity, usual.lasting_middle, usual.lasting_edge) if usual.seen else 0.0
+        )
         scores[i, THRESHOLD], scores[i, TYPICAL] = threshold, -usual.middle
         if modes[i] == LEARN:
             schedule.tick(model.clock, times[i])

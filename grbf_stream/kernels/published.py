@@ -51,7 +51,11 @@ class Layer(State):
 
 @step
 def _prepare(layer: Layer, r: int) -> None:
-    spread = local_axes.log_scale(layer.axes, r) if layer.is_multivariate else -0.5 * layer.features * math.log(layer.variance)
+    spread = (
+        local_axes.log_scale(layer.axes, r)
+        if layer.is_multivariate
+        else -0.5 * layer.features * math.log(layer.variance)
+    )
     layer.log_scale[r] = math.log(layer.weight[r] + 1e-300) + spread - 0.5 * layer.features * math.log(2 * math.pi)
 
 

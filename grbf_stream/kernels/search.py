@@ -1,7 +1,19 @@
 """Picking the nearest few of many, without branches."""
 
 from grbf_stream.kernels.compiler import step
-from grbf_stream.kernels.lanes import LANES, Lanes, if_less, load, lowest, maximum, minimum, numbered, spread, tag, tag_of
+from grbf_stream.kernels.lanes import (
+    LANES,
+    Lanes,
+    if_less,
+    load,
+    lowest,
+    maximum,
+    minimum,
+    numbered,
+    spread,
+    tag,
+    tag_of,
+)
 from grbf_stream.kernels.state import Floats, Ints
 
 NEVER = 3e38

@@ -61,7 +61,7 @@ class Columns:
     def arrange(self, names: Sequence[Hashable], values: Doubles) -> Doubles:
         """The rows of `values`, whose columns are `names`, in this order and without unknown features."""
         if names == self.names:
-            return np.require(values, np.float64, "CAW")
+            return np.require(values, np.float64, ("C", "A", "W"))
         rows = np.full((len(values), len(self)), np.nan)
         known = [j for j, name in enumerate(names) if name in self.index]
         rows[:, [self.index[names[j]] for j in known]] = values[:, known]

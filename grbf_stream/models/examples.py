@@ -20,7 +20,7 @@ def sample(rows: Doubles) -> Sampler:
     """A bounded draw from `rows`, made as the warm-up's is."""
     state = Sampler()
     state.resize(features=rows.shape[1], places=min(len(rows), places_for(rows.shape[1])))
-    sampler.take_all(state, np.require(rows, np.float64, "CAW"))
+    sampler.take_all(state, np.require(rows, np.float64, ("C", "A", "W")))
     return state
 
 

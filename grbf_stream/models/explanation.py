@@ -48,7 +48,7 @@ def explain(ref: Reference, state: int, covariance: Doubles, row: Doubles, named
     is_shift = state == ref.state and levels[scale] > min(1.0, max(levels[SPIKE], levels[SUSTAINED], 0.0))
     is_shift &= levels[SPIKE] < 2.0 or levels[FAST] > 1.0
     if is_shift:
-        single = _View(middle, z, np.linalg.inv(covariance))
+        single = _View(middle, z, _inverse(covariance))
         deciding = _View(middle, present + averages[scale], whiteners[scale] @ whiteners[scale].T)
     else:
         within = ref.mixture.metric.covariance[:, :size].astype(float)
@@ -82,7 +82,9 @@ def explain_provisionally(draw: Sampler, row: Doubles) -> Explanation:
     origin, unit = seen.origin[columns], 1.0 / seen.per_unit[columns]
     with np.errstate(over="ignore"):
         z = np.clip(np.where(np.isfinite(row[columns]), row[columns] - origin, np.nan) / unit, -1e18, 1e18)
-    view = _View(draw.averages[FAST, columns], z, _inverse(covariance + np.diag(np.diag(covariance)) * len(z) / len(kept)))
+    view = _View(
+        draw.averages[FAST, columns], z, _inverse(covariance + np.diag(np.diag(covariance)) * len(z) / len(kept))
+    )
     return Explanation(_findings(view, view, 7.0, [], columns, origin, unit, row), 1.0)
 
 
@@ -119,7 +121,9 @@ def _findings(
 
 def _inverse(covariance: Doubles) -> Doubles:
     spreads = np.sqrt(np.diag(covariance))
-    return np.linalg.inv(covariance / np.outer(spreads, spreads) + 1e-6 * np.eye(len(spreads))) / np.outer(spreads, spreads)
+    return np.linalg.inv(covariance / np.outer(spreads, spreads) + 1e-6 * np.eye(len(spreads))) / np.outer(
+        spreads, spreads
+    )
 
 
 class _View:

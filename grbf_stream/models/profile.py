@@ -106,11 +106,11 @@ def without_faults(examples: Examples, slack: Doubles, rate: float) -> Examples:
         return examples
     # The averages lag a fault's start and outlast its end.
     since = examples.numbers[:, None] - examples.numbers[is_odd]
-    is_near = ((since > -1 / GAINS[0]) & (since < 2 / GAINS[0])).any(axis=1)
+    is_near: np.ndarray = np.asarray(((since > -1 / GAINS[0]) & (since < 2 / GAINS[0])).any(axis=1))
     if is_near.mean() > 0.5:
         return examples
     healthy = examples.where(~is_near)
-    is_trailed = ((since >= 0) & (since < 3 / GAINS[1])).any(axis=1)[~is_near]
+    is_trailed = ((since >= 0) & (since < 3 / GAINS[1]))[~is_near].any(axis=1)
     healthy.averages[1, is_trailed] = filled(healthy.averages[0]).mean(axis=0)
     return healthy
 
@@ -152,4 +152,7 @@ def _limit(seen: Doubles, size: int, rate: float) -> float:
     if len(seen) < ENOUGH:
         return math.sqrt(chi_square)
     squares = np.median(seen) ** 2
-    return max(math.sqrt(max(chi_square * (squares / size + 2 * squares / len(seen)), squares + (z + 1) ** 2)), extrapolate(seen, rate, 0.0))
+    return max(
+        math.sqrt(max(chi_square * (squares / size + 2 * squares / len(seen)), squares + (z + 1) ** 2)),
+        extrapolate(seen, rate, 0.0),
+    )

@@ -108,8 +108,8 @@ def _standard(raw: Examples, cares: Sequence[Care]) -> Standard:
     view.slopes[:] = slopes * scale[columns] / np.where(scale, scale, 1.0)[contexts, None]
     unexplained = (offsets[:, columns] - offsets[:, contexts] @ slopes).std(axis=0)
     unit = np.maximum(unexplained, 1e-4 * offsets[:, columns].std(axis=0)) * scale[columns]
-    view.unit[:] = np.where(unit, unit, [cares[j].least_change for j in columns])
-    view.harmless[:] = [cares[j].harmless for j in columns]
+    view.unit[:] = np.where(unit, unit, [cares[j].least_change for j in columns.tolist()])
+    view.harmless[:] = [cares[j].harmless for j in columns.tolist()]
     return view
 
 

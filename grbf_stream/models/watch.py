@@ -61,7 +61,9 @@ class WatchModel:
         """The share of the warm-up that has passed."""
         return 1.0 if self.state.is_watching else schedule.progress(self.state.clock, self.state.warm_up)
 
-    def run(self, rows: Doubles, times: Doubles, labels: Ints, modes: Ints, scores: Doubles) -> Iterator[tuple[int, int]]:
+    def run(
+        self, rows: Doubles, times: Doubles, labels: Ints, modes: Ints, scores: Doubles
+    ) -> Iterator[tuple[int, int]]:
         """Follow the rows, pausing after each that has news to yield its place and the news."""
         state, done = self.state, 0
         while done < len(rows):
@@ -148,7 +150,7 @@ class WatchModel:
 
     def _labelled_lessons(self) -> list[Lesson]:
         state, lessons = self.state, []
-        for label in np.flatnonzero(state.labels_seen):
+        for label in np.flatnonzero(state.labels_seen).tolist():
             seen, is_fault = state.labels_seen[label], bool(state.is_fault[label])
             rows = np.roll(state.labelled[label, :seen], -seen, axis=0)
             lessons.append(Lesson(self.policy.classes[label], is_fault, examples.sample(rows), not is_fault))

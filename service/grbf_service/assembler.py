@@ -24,9 +24,16 @@ class TagPattern:
     def __init__(self, pattern: str, key: str, is_key_greedy: bool = False) -> None:
         if pattern.count("{feature}") != 1 or pattern.count("{key}") > 1:
             raise ServiceError(f"the tag pattern {pattern!r} needs one {{feature}}, as in '{{key}}.{{feature}}'")
-        parts = {"{key}": "(?P<key>.+)" if is_key_greedy else "(?P<key>.+?)", "{feature}": "(?P<feature>.+)", "*": ".*?"}
+        parts = {
+            "{key}": "(?P<key>.+)" if is_key_greedy else "(?P<key>.+?)",
+            "{feature}": "(?P<feature>.+)",
+            "*": ".*?",
+        }
         pieces = re.split(r"(\{key\}|\{feature\}|\*)", pattern)
-        self._regex, self._key = re.compile("".join(parts.get(piece) or re.escape(piece) for piece in pieces), re.S), key
+        self._regex, self._key = (
+            re.compile("".join(parts.get(piece) or re.escape(piece) for piece in pieces), re.S),
+            key,
+        )
         self._known: dict[str, tuple[str, str] | None] = {}
 
     def split(self, tag: str) -> tuple[str, str] | None:
@@ -84,7 +91,9 @@ class Assembler:
     def finish(self) -> list[Sample]:
         """Each key's last sample."""
         waiting = [(key, held) for key, held in self._keys.items() if held.due < math.inf]
-        return [sample for key, held in waiting for sample in self._until(key, held, math.nextafter(held.due, math.inf))]
+        return [
+            sample for key, held in waiting for sample in self._until(key, held, math.nextafter(held.due, math.inf))
+        ]
 
     def _until(self, key: str, held: _Held, end: float) -> list[Sample]:
         samples = []

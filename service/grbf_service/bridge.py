@@ -80,8 +80,12 @@ class Bridge:
                 _log.info("connected to the broker at %s", options.broker)
             answered.set()
 
+        def on_disconnect(*_: Any) -> None:
+            if not self._stopping.is_set():
+                _log.warning("lost the broker; reconnecting")
+
         broker.on_connect = on_connect
-        broker.on_disconnect = lambda *_: self._stopping.is_set() or _log.warning("lost the broker; reconnecting")
+        broker.on_disconnect = on_disconnect
         broker.on_message = lambda client, data, message: self._inbox.put((message, time.time()))
         broker.reconnect_delay_set(1, 5)
         broker.max_queued_messages_set(MOST_WAITING)
@@ -100,7 +104,9 @@ class Bridge:
             self._stopping.set()
             broker.loop_stop()
             why = self._refusal or "no answer"
-            raise ServiceError(f"the broker did not let the bridge in ({why}): check --mqtt-user, its password and --tls")
+            raise ServiceError(
+                f"the broker did not let the bridge in ({why}): check --mqtt-user, its password and --tls"
+            )
         return broker
 
     def _take_readings(self) -> list[Sample]:
@@ -124,12 +130,16 @@ class Bridge:
         if self._options.alerts and topic.startswith(f"{self._options.alerts}/"):
             return []
         is_object = message.payload.lstrip()[:1] == b"{"
-        fields = payloads.decode(message.payload) if is_object else {"value": message.payload[:100].strip(b'" \r\n')}
+        fields = (
+            payloads.decode(bytes(message.payload)) if is_object else {"value": message.payload[:100].strip(b'" \r\n')}
+        )
         stamp = payloads.take_time(fields)
         if stamp is None:
             stamp = arrival if self._interval else float(int(arrival) + 1)
         is_good = str(fields.pop("quality", "good")).casefold() in ReadOptions.good
-        readings = {topic: fields["value"]} if "value" in fields else {f"{topic}/{name}": v for name, v in fields.items()}
+        readings = (
+            {topic: fields["value"]} if "value" in fields else {f"{topic}/{name}": v for name, v in fields.items()}
+        )
         samples = []
         for tag, value in readings.items():
             if found := self._pattern.split(tag):
@@ -141,7 +151,9 @@ class Bridge:
 
     def _send(self, client: Client, samples: list[Sample]) -> None:
         for sample in samples:
-            while not self._try(client.publish, sample.key, sample.x, None, sample.time) and not self._stopping.is_set():
+            while (
+                not self._try(client.publish, sample.key, sample.x, None, sample.time) and not self._stopping.is_set()
+            ):
                 pass
         if samples:
             self._try(client.flush)

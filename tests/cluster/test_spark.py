@@ -34,12 +34,20 @@ def fleet(tmp_path_factory, full):
         rows = healthy(count, number)
         rows[count // 2 - 100 : count // 2 + 700, number] += 6
         labels = np.where((np.arange(count) % 7 == 0) & (number == 0), np.where(rows[:, 5] > 0, "up", "down"), None)
-        parts.append(pd.DataFrame(rows, columns=names(8)).assign(key=f"pump/{number}", time=START + np.arange(count), label=labels))
+        parts.append(
+            pd.DataFrame(rows, columns=names(8)).assign(
+                key=f"pump/{number}", time=START + np.arange(count), label=labels
+            )
+        )
     samples = pd.concat(parts).sort_values("time", ignore_index=True).astype({"label": "str"})
     samples.to_parquet(folder / "all.parquet")
     printed = grbf("replay", folder / "all.parquet", "--warm-up", 1000, "--out", folder / "out.csv")
     replayed = pd.read_csv(folder / "out.csv", float_precision="round_trip")
-    return samples, tidy(replayed), sorted(line.partition("  alert ")[2] for line in printed.splitlines() if "  alert " in line)
+    return (
+        samples,
+        tidy(replayed),
+        sorted(line.partition("  alert ")[2] for line in printed.splitlines() if "  alert " in line),
+    )
 
 
 def tidy(results):
@@ -51,14 +59,19 @@ def assert_same_alerts(events, printed):
     assert len(events) == len(printed) >= 2 * KEYS
     for event in events:
         start = f"{event['id']} {event['event']}"
-        assert any(line.startswith(start) and (event["event"] == "closed" or line.endswith(event["message"])) for line in printed)
+        assert any(
+            line.startswith(start) and (event["event"] == "closed" or line.endswith(event["message"]))
+            for line in printed
+        )
 
 
 def committed(out):
     """The sink's rows. Only the files that its log names count: a task that was killed leaves others."""
     logs = [path.read_text().splitlines()[1:] for path in (out / "rows" / "_spark_metadata").glob("[0-9]*")]
     paths = {json.loads(line)["path"].removeprefix("file://") for lines in logs for line in lines}
-    frames = [pd.read_parquet(path, partitioning=None).assign(output=path.split("output=")[1].split("/")[0]) for path in paths]
+    frames = [
+        pd.read_parquet(path, partitioning=None).assign(output=path.split("output=")[1].split("/")[0]) for path in paths
+    ]
     return pd.concat(frames) if frames else pd.DataFrame({"output": []})
 
 
@@ -67,10 +80,24 @@ def test_a_stream_out_of_order_through_kills_and_a_restart(fleet, tmp_path):
     source, out, port = tmp_path / "in", tmp_path / "out", child.free_ports(1)
     source.mkdir()
     length = len(samples) // KEYS // FILES
-    files = [part.sample(frac=1, random_state=0).assign(flush=False) for _, part in samples.groupby((samples.time - START) // length)]
+    files = [
+        part.sample(frac=1, random_state=0).assign(flush=False)
+        for _, part in samples.groupby((samples.time - START) // length)
+    ]
     odd = files[0].iloc[:4].assign(key=[None, "pump/1", "pump/1", "pump/2"], time=[START, np.nan, 4.1e9, START + 0.5])
     flush = files[0].drop_duplicates("key").assign(flush=True)
-    arguments = source, out, "--warm-up", 1000, "--lateness", f"{2 * length}s", "--files-per-batch", 1, "--metrics-port", port
+    arguments = (
+        source,
+        out,
+        "--warm-up",
+        1000,
+        "--lateness",
+        f"{2 * length}s",
+        "--files-per-batch",
+        1,
+        "--metrics-port",
+        port,
+    )
 
     def arrive(*places):
         for place, frame in places:
@@ -83,13 +110,18 @@ def test_a_stream_out_of_order_through_kills_and_a_restart(fleet, tmp_path):
         assert job.poll() is None, (tmp_path / "log").read_text()[-6000:]
 
     def metrics():
-        with contextlib.suppress(OSError), urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics", timeout=5) as page:
+        with (
+            contextlib.suppress(OSError),
+            urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics", timeout=5) as page,
+        ):
             return page.read().decode()
 
     arrive(*((place, files[place]) for place in (1, 0, 3, 2, 5, 4)))
     with local_cluster.submit(tmp_path / "log", *arguments) as job:
         wait_for(1)
-        executors = [each for each in job.children(recursive=True) if "CoarseGrainedExecutorBackend" in " ".join(each.cmdline())]
+        executors = [
+            each for each in job.children(recursive=True) if "CoarseGrainedExecutorBackend" in " ".join(each.cmdline())
+        ]
         assert len(executors) == 2
         executors[0].kill()
         wait_for(4 * length * KEYS)
@@ -100,7 +132,12 @@ def test_a_stream_out_of_order_through_kills_and_a_restart(fleet, tmp_path):
     rows = committed(out)
     pd.testing.assert_frame_equal(tidy(rows[rows.output == "result"]), replayed, check_exact=True)
     assert_same_alerts([json.loads(text) for text in rows[rows.output == "alert"].json], printed)
-    assert sorted(cause[:16] for cause in rows[rows.output == "reject"].cause) == ["late: later rows", "the key must hav", "the time is in t", "the time is miss"]
+    assert sorted(cause[:16] for cause in rows[rows.output == "reject"].cause) == [
+        "late: later rows",
+        "the key must hav",
+        "the time is in t",
+        "the time is miss",
+    ]
     assert (rows.output == "model").sum() == KEYS
 
 
@@ -112,7 +149,9 @@ def test_history_and_models_both_ways(fleet, tmp_path, client, key, monkeypatch)
     for name, value in local_cluster.environment().items():
         monkeypatch.setenv(name, value)
     samples, replayed, printed = fleet
-    samples.sample(frac=1, random_state=0).assign(time=lambda rows: pd.to_datetime(rows.time, unit="s", utc=True).dt.as_unit("us")).to_parquet(tmp_path / "all", index=False)
+    samples.sample(frac=1, random_state=0).assign(
+        time=lambda rows: pd.to_datetime(rows.time, unit="s", utc=True).dt.as_unit("us")
+    ).to_parquet(tmp_path / "all", index=False)
     with SparkSession.builder.config(map=local_cluster.OPTIONS).getOrCreate() as spark:
         history = spark.read.parquet(str(tmp_path / "all"))
         watched = cluster.Watched(cluster.watch(history, [("*", Settings(warm_up=1000))]).everything.cache())
@@ -124,6 +163,8 @@ def test_history_and_models_both_ways(fleet, tmp_path, client, key, monkeypatch)
         assert not pump.run(300)
         client.label("leak", alert=pump.fault(f7=7).id)
         (tmp_path / "models" / "fan.grbf").write_bytes(client.export_model(key))
-        faulty = pd.DataFrame(pump.rows[:50] + 7 * np.eye(8)[7], columns=names(8)).assign(key="fan", time=START + np.arange(50))
+        faulty = pd.DataFrame(pump.rows[:50] + 7 * np.eye(8)[7], columns=names(8)).assign(
+            key="fan", time=START + np.arange(50)
+        )
         found = cluster.watch(spark.createDataFrame(faulty), models=tmp_path / "models").alerts.collect()
         assert found[-1].label == "leak"

@@ -27,7 +27,9 @@ def test_an_open_port_needs_curve_or_a_flag(tmp_path):
 
 def test_secrets_are_private(guarded, tmp_path):
     _, folder = guarded
-    assert not any(stat.S_IMODE(path.stat().st_mode) & 0o077 for path in (folder / "anna", *(folder / "keys").rglob("*")))
+    assert not any(
+        stat.S_IMODE(path.stat().st_mode) & 0o077 for path in (folder / "anna", *(folder / "keys").rglob("*"))
+    )
     grbf("keygen", "pump", "--curve", tmp_path / "keys", "--out", tmp_path / "pump")
     (tmp_path / "keys" / "server.json").chmod(0o644)
     assert "chmod 600" in grbf("serve", "--state", tmp_path / "state", "--curve", tmp_path / "keys", fails=True)
@@ -36,7 +38,10 @@ def test_secrets_are_private(guarded, tmp_path):
 
 def test_a_sensor_publishes_and_only_an_operator_commands(guarded):
     daemon, folder = guarded
-    with Client(daemon.address, credentials=folder / "pump") as sensor, Client(daemon.address, credentials=folder / "anna") as operator:
+    with (
+        Client(daemon.address, credentials=folder / "pump") as sensor,
+        Client(daemon.address, credentials=folder / "anna") as operator,
+    ):
         (alert,) = Machine(sensor, "pump").run(50, f0=9)
         model = operator.export_model("pump")
         for attempt in (
@@ -59,12 +64,25 @@ def test_a_stranger_can_neither_send_nor_listen(guarded, tmp_path, knows_the_ser
     daemon, folder = guarded
     public, secret = zmq.curve_keypair()
     server = json.loads((folder / "pump").read_text())["server"]
-    (tmp_path / "stranger").write_text(json.dumps({"public": public.decode(), "secret": secret.decode(), "server": server}))
-    with pytest.raises(Unavailable), Client(daemon.address, credentials=knows_the_server and tmp_path / "stranger", timeout=0.5) as stranger:
+    (tmp_path / "stranger").write_text(
+        json.dumps({"public": public.decode(), "secret": secret.decode(), "server": server})
+    )
+    with (
+        pytest.raises(Unavailable),
+        Client(daemon.address, credentials=knows_the_server and tmp_path / "stranger", timeout=0.5) as stranger,
+    ):
         stranger.publish("intruder", {"a": 1.0})
-    with zmq.Context() as context, context.socket(zmq.SUB) as listener, Client(daemon.address, credentials=folder / "pump") as sensor:
+    with (
+        zmq.Context() as context,
+        context.socket(zmq.SUB) as listener,
+        Client(daemon.address, credentials=folder / "pump") as sensor,
+    ):
         if knows_the_server:
-            listener.curve_publickey, listener.curve_secretkey, listener.curve_serverkey = public, secret, server.encode()
+            listener.curve_publickey, listener.curve_secretkey, listener.curve_serverkey = (
+                public,
+                secret,
+                server.encode(),
+            )
         listener.linger = 0
         listener.subscribe(b"")
         listener.connect(f"tcp://127.0.0.1:{daemon.port + 1}")

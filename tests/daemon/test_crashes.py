@@ -6,6 +6,7 @@ import time
 
 import msgspec
 import numpy as np
+import pytest
 
 from grbf_client import Client, Subscriber
 from grbf_service.server import child
@@ -53,6 +54,7 @@ def by_key(alerts):
     return sorted((msgspec.structs.replace(alert, offset=0) for alert in alerts), key=lambda alert: alert.key)
 
 
+@pytest.mark.timeout(3600)
 def test_kills_lose_nothing_and_repeat_nothing(tmp_path, full):
     port, chance, seen, is_over = child.free_ports(), random.Random(0), [], threading.Event()
     address = f"tcp://127.0.0.1:{port}"
@@ -86,7 +88,9 @@ def test_kills_lose_nothing_and_repeat_nothing(tmp_path, full):
         for publisher in publishers:
             Publisher(daemon.address, publisher.number, publisher.sent).run()
         expected_models, expected_alerts = outcome(daemon.address)
-    print(f"{len(starts)} kills, {sum(count for count, _ in models.values()):,} samples, {len(alerts):,} events;", end=" ")
+    print(
+        f"{len(starts)} kills, {sum(count for count, _ in models.values()):,} samples, {len(alerts):,} events;", end=" "
+    )
     print(f"a start took {np.median(starts):.1f} s, and at most {max(starts):.1f} s")
     assert [count for _, (count, _) in sorted(models.items())] == [1000 * publisher.sent for publisher in publishers]
     assert models == expected_models

@@ -28,19 +28,73 @@ from grbf_wire.replies import Refusal
 from grbf_wire.settings import Settings
 from plant import healthy, names
 
-ODD = [None, True, 0, 1, -1, 3, 17, 4096, 2**31, 2**63 - 1, -(2**63), 2**64 - 1, 0.5, -1e308, 1e308, 5e-324, math.nan, math.inf]
-ODD += ["", "*", "[", "\0", "a", "1s", "9" * 15 + "w", "x" * 300, b"", bytes(8), b"\xff" * 16, [], [[]], [None], {}, {"a": {}}]
+ODD = [
+    None,
+    True,
+    0,
+    1,
+    -1,
+    3,
+    17,
+    4096,
+    2**31,
+    2**63 - 1,
+    -(2**63),
+    2**64 - 1,
+    0.5,
+    -1e308,
+    1e308,
+    5e-324,
+    math.nan,
+    math.inf,
+]
+ODD += [
+    "",
+    "*",
+    "[",
+    "\0",
+    "a",
+    "1s",
+    "9" * 15 + "w",
+    "x" * 300,
+    b"",
+    bytes(8),
+    b"\xff" * 16,
+    [],
+    [[]],
+    [None],
+    {},
+    {"a": {}},
+]
 REQUESTS = [
     {"op": "publish", "key": "a", "x": {"f0": 1.0, "f1": None}, "label": "l", "ts": 5.0},
-    {"op": "batch", "key": "b", "features": ["f0", "f1"], "rows": [[1.0, 2], [3, 4]], "labels": [1, None], "ts": [1, 2]},
+    {
+        "op": "batch",
+        "key": "b",
+        "features": ["f0", "f1"],
+        "rows": [[1.0, 2], [3, 4]],
+        "labels": [1, None],
+        "ts": [1, 2],
+    },
     {"op": "batch", "key": "a", "features": ["f0", "f1"], "rows": healthy(20, features=2).tobytes(), "backfill": True},
     {"op": "predict", "key": "a", "x": {"f0": 1.0}},
     {"op": "teach", "key": "a", "label": "l", "normal": False, "first": 3, "last": 900, "also": "*"},
     {"op": "undo", "teaching": None},
     {"op": "acknowledge", "alert": "a@1"},
-    *({"op": "control", "action": action, "keys": "a", "span": "1s"} for action in ("mute", "freeze", "end-warm-up", "rollback", "save")),
-    {"op": "configure", "keys": "a", "settings": {"warm_up": 20, "false_alerts": "1/day", "running": "f0 > -9", "settle": 1}},
-    {"op": "configure", "keys": "*", "settings": {"features": {"f0": {"min_change": 0.1, "context": False, "direction": "up"}}}},
+    *(
+        {"op": "control", "action": action, "keys": "a", "span": "1s"}
+        for action in ("mute", "freeze", "end-warm-up", "rollback", "save")
+    ),
+    {
+        "op": "configure",
+        "keys": "a",
+        "settings": {"warm_up": 20, "false_alerts": "1/day", "running": "f0 > -9", "settle": 1},
+    },
+    {
+        "op": "configure",
+        "keys": "*",
+        "settings": {"features": {"f0": {"min_change": 0.1, "context": False, "direction": "up"}}},
+    },
     {"op": "import", "key": "c", "source": "a"},
     {"op": "status", "keys": "*", "limit": 5, "skip": 0},
     {"op": "log", "after": 0},
@@ -55,7 +109,9 @@ def rounds(full):
     if full:
         resource.setrlimit(resource.RLIMIT_DATA, (3 << 30, limits[1]))
     deadline = time.monotonic() + 600
-    yield lambda quick: itertools.takewhile(lambda n: time.monotonic() < deadline if full else n < quick, itertools.count())
+    yield lambda quick: itertools.takewhile(
+        lambda n: time.monotonic() < deadline if full else n < quick, itertools.count()
+    )
     resource.setrlimit(resource.RLIMIT_DATA, limits)
 
 
@@ -114,7 +170,11 @@ def test_requests(tmp_path, rounds):
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("rule", ["moments", "published"])
 def test_stored_models(rounds, rule):
-    engine, rows, chance = Engine(SettingsBook([("*", Settings(warm_up=100, rule=rule))])), healthy(200, features=3), random.Random(0)
+    engine, rows, chance = (
+        Engine(SettingsBook([("*", Settings(warm_up=100, rule=rule))])),
+        healthy(200, features=3),
+        random.Random(0),
+    )
     learn = messages.Samples("key", names(3), rows.tobytes(), None, ["a", None, "b", None] * 50)
     engine.prepare("key"), engine.apply(learn)
     engine.apply(messages.Teach("key", 1, "fault", True, names(3), (rows + 9).tobytes()))
@@ -125,7 +185,9 @@ def test_stored_models(rounds, rule):
             snapshot.load("key", good[:-1] if (damaged := mutated_bytes(good, chance)) == good else damaged)
         # With its checksum put right, a changed model must be refused, or be safe to run.
         try:
-            monitor = snapshot.load("key", snapshot.seal(msgspec.msgpack.encode(body | {"models": mutated(body["models"], chance)})))
+            monitor = snapshot.load(
+                "key", snapshot.seal(msgspec.msgpack.encode(body | {"models": mutated(body["models"], chance)}))
+            )
         except EXPECTED:
             outcomes["refused"] += 1
             continue

@@ -35,7 +35,9 @@ def sql(state, statement, *values):
 
 
 def samples(key, rows, first=0, labels=None):
-    return messages.Samples(key, names(rows.shape[1]), rows.tobytes(), (START + first + np.arange(len(rows))).tobytes(), labels)
+    return messages.Samples(
+        key, names(rows.shape[1]), rows.tobytes(), (START + first + np.arange(len(rows))).tobytes(), labels
+    )
 
 
 @pytest.fixture
@@ -81,7 +83,7 @@ def test_a_newer_or_lost_database_is_refused_untouched(tmp_path):
     Database(tmp_path).close()
     sql(tmp_path, "PRAGMA user_version = 2")
     before = (tmp_path / "state.db").read_bytes()
-    with pytest.raises(ServiceError, match="format 2.*upgrade"):
+    with pytest.raises(ServiceError, match=r"format 2.*upgrade"):
         Database(tmp_path)
     assert (tmp_path / "state.db").read_bytes() == before
     for content, message in ((b"", "missing or empty"), (b"not a database" * 500, "damaged")):
@@ -98,11 +100,15 @@ def test_a_damaged_snapshot_falls_back_and_says_so(tmp_path):
             with child.serve(state, *FLAGS, port=port):
                 pump.run(1000), other.run(10)
                 expected = client.export_model("pump")
-        damage = "UPDATE snapshots SET data = substr(data, 1, 999) WHERE key = 'pump' AND generation >= (SELECT max(generation) - ? FROM snapshots WHERE key = 'pump')"
+        newest = "SELECT max(generation) FROM snapshots WHERE key = 'pump'"
+        damage = f"UPDATE snapshots SET data = substr(data, 1, 999) WHERE key = 'pump' AND generation >= ({newest}) - ?"
         sql(state, damage, 0)
         with child.serve(state, *FLAGS, port=port) as daemon:
             assert client.export_model("pump") == expected
-            assert "falls back" in daemon.log.read_text() and "grbf_snapshot_fallbacks_total 1" in daemon.get("/metrics")[1]
+            assert (
+                "falls back" in daemon.log.read_text()
+                and "grbf_snapshot_fallbacks_total 1" in daemon.get("/metrics")[1]
+            )
         sql(state, damage, 1)
         with child.serve(state, *FLAGS, port=port):
             with pytest.raises(Refused, match="snapshots of 'pump' are damaged"):
@@ -116,7 +122,7 @@ def test_a_full_disk_refuses_writes_and_recovers(tmp_path):
     with child.serve(tmp_path / "state", *FLAGS) as daemon, Client(daemon.address) as client:
         pump, process = Machine(client, "pump"), psutil.Process(daemon.process.pid)
         process.rlimit(resource.RLIMIT_FSIZE, (2 << 20, resource.RLIM_INFINITY))
-        with pytest.raises(Unavailable, match="cannot write to .* free some disk space"):
+        with pytest.raises(Unavailable, match=r"cannot write to .* free some disk space"):
             pump.run(30_000)
         with Client(daemon.address) as reader:
             assert reader.status("pump").samples < 32_200

@@ -46,7 +46,9 @@ def test_pipelines_and_filters():
 def test_units_offsets_and_order_change_nothing_much():
     xs, labels = zip(*datasets.ImageSegments(), strict=True)
     frame = pd.DataFrame(xs)
-    rescaled = frame * np.geomspace(1e-9, 1e9, frame.shape[1]) + 1e3 * frame.std() * np.geomspace(1e-9, 1e9, frame.shape[1])
+    rescaled = frame * np.geomspace(1e-9, 1e9, frame.shape[1]) + 1e3 * frame.std() * np.geomspace(
+        1e-9, 1e9, frame.shape[1]
+    )
     renamed = frame.set_axis(np.random.default_rng(0).permutation(frame.shape[1]), axis=1)
     plain = accuracy(GRBFClassifier(), xs, labels)
     for changed in (rescaled, renamed):
@@ -56,8 +58,15 @@ def test_units_offsets_and_order_change_nothing_much():
 def test_text_booleans_and_none():
     random = np.random.default_rng(0)
     colours, switches = random.choice(["red", "green", "blue"], 1500).tolist(), (random.random(1500) < 0.5).tolist()
-    xs = [{"colour": c, "on": s, "noise": random.normal() if random.random() < 0.9 else None} for c, s in zip(colours, switches, strict=True)]
-    labels, model, batched = [f"{c} {s}" for c, s in zip(colours, switches, strict=True)], GRBFClassifier(), GRBFClassifier()
+    xs = [
+        {"colour": c, "on": s, "noise": random.normal() if random.random() < 0.9 else None}
+        for c, s in zip(colours, switches, strict=True)
+    ]
+    labels, model, batched = (
+        [f"{c} {s}" for c, s in zip(colours, switches, strict=True)],
+        GRBFClassifier(),
+        GRBFClassifier(),
+    )
     accuracy(model, xs[:500], labels[:500])
     batched.learn_many(pd.DataFrame(xs[:500]), pd.Series(labels[:500]))
     assert batched.predict_many(pd.DataFrame(xs[500:])).tolist() == labels[500:]
@@ -152,7 +161,13 @@ def test_bad_input_changes_nothing():
 VALUES = st.one_of(st.floats(), st.floats(-3, 3), st.none(), st.booleans(), st.sampled_from("abc"))
 
 
-@given(st.lists(st.tuples(st.dictionaries(st.sampled_from(names(5)), VALUES), st.sampled_from([None, 0, 1, "c"])), min_size=30, max_size=120))
+@given(
+    st.lists(
+        st.tuples(st.dictionaries(st.sampled_from(names(5)), VALUES), st.sampled_from([None, 0, 1, "c"])),
+        min_size=30,
+        max_size=120,
+    )
+)
 def test_any_stream_gives_sound_answers(stream):
     model = GRBFClassifier(anneal=20)
     for x, label in stream:

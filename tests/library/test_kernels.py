@@ -53,7 +53,11 @@ def test_the_layers_vote_as_their_twins_do(case, gaps):
         assert_allclose(ballots[classifier.SLOW], np.log(posterior + classifier.DOUBT), atol=5e-3)
         near = twins.exemplar_distances(fine, x, state.per_spread)
         assert_allclose(near[fine.neighbours[:3]], np.sort(near)[:3], rtol=2e-3)
-        assert_allclose(np.exp(ballots[classifier.FINE]) - 1e-3, twins.exemplar_vote(fine, near, fine.neighbours, CLASSES), atol=1e-3)
+        assert_allclose(
+            np.exp(ballots[classifier.FINE]) - 1e-3,
+            twins.exemplar_vote(fine, near, fine.neighbours, CLASSES),
+            atol=1e-3,
+        )
         z = (x - cut(state.middle, len(x))) * cut(state.per_spread, len(x))
         assert_allclose(np.exp(ballots[classifier.HIDDEN]) - 1e-3, twins.hidden_pass(state.hidden, z)[2], atol=1e-3)
         assert_allclose(ballots[classifier.SEQUENCE], twins.sequence_vote(state.sequence), atol=1e-3)
@@ -73,7 +77,9 @@ def test_the_layers_learn_as_their_twins_do(case):
         inner, outer = twins.hidden_learn(before.hidden, z, label)
         assert_allclose(state.hidden.inner, inner, atol=1e-3)
         assert_allclose(state.hidden.outer, outer, atol=1e-3)
-        assert_allclose(cut(state.lately, CLASSES), 0.75 * cut(before.lately, CLASSES) + 0.25 * ballots[classifier.SLOW], atol=1e-4)
+        assert_allclose(
+            cut(state.lately, CLASSES), 0.75 * cut(before.lately, CLASSES) + 0.25 * ballots[classifier.SLOW], atol=1e-4
+        )
         assert_allclose(cut(state.fine.rows[state.fine.born - 1], size), x, rtol=1e-5)
         if state.slow.count > before.slow.count or state.slow.refresh_due != before.slow.refresh_due:
             continue
@@ -84,7 +90,9 @@ def test_the_layers_learn_as_their_twins_do(case):
                 old, mass, mu = before.slow, before.slow.mass[r] + share, before.slow.coupling
                 deviation = (x - cut(old.centres[r], size)) @ cut(old.metric.whitener, size)
                 rates = share * (1 - share / mass) / (mass + mu), growth.RULE_PULL * mu / mass, 1.0
-                directions, variances = twins.adapted_axes(cut(old.axes.directions[r], size), old.axes.variances[r], deviation, *rates)
+                directions, variances = twins.adapted_axes(
+                    cut(old.axes.directions[r], size), old.axes.variances[r], deviation, *rates
+                )
                 assert_allclose(cut(state.slow.axes.directions[r], size), directions, atol=2e-3)
                 assert_allclose(state.slow.axes.variances[r], variances, rtol=2e-3)
             else:
@@ -187,7 +195,9 @@ def test_the_published_rules_as_printed(output_rule):
         rate, deviation = 0.05 * activations[r], x - cut(before.centres[r], 5)
         assert_allclose(cut(layer.centres[r] - before.centres[r], 5), rate * deviation, atol=1e-5)
         fields = cut(before.axes.directions[r], 5), before.axes.variances[r]
-        directions, variances = twins.adapted_axes(*fields, deviation, rate, layer.coupling[0] / layer.loads[r], layer.variance)
+        directions, variances = twins.adapted_axes(
+            *fields, deviation, rate, layer.coupling[0] / layer.loads[r], layer.variance
+        )
         assert_allclose(cut(layer.axes.directions[r], 5), directions, atol=1e-4)
         assert_allclose(layer.axes.variances[r], variances, rtol=1e-4)
         expected = before.outputs[r] if output_rule == "local" else activations @ before.outputs

@@ -252,7 +252,11 @@ def test_an_open_alert_does_not_mask_a_new_fault(seed, drifted):
 @SEEDS
 @pytest.mark.parametrize(
     ("setting", "still_alerts"),
-    [(FeatureSettings(min_change=0.5), 3.0), (FeatureSettings(direction="down"), -0.2), (FeatureSettings(context=True), 0)],
+    [
+        (FeatureSettings(min_change=0.5), 3.0),
+        (FeatureSettings(direction="down"), -0.2),
+        (FeatureSettings(context=True), 0),
+    ],
 )
 def test_one_setting_ends_a_harmless_deviation(seed, setting, still_alerts):
     rows = healthy(9000, seed)

@@ -40,5 +40,14 @@ def main() -> None:
     start_logging("plain")
 
 
-for _command in (run.demo, files.replay, run.serve, files.publish, *watch.COMMANDS, *operate.COMMANDS, *run.COMMANDS, files.figures):
+for _command in (
+    run.demo,
+    files.replay,
+    run.serve,
+    files.publish,
+    *watch.COMMANDS,
+    *operate.COMMANDS,
+    *run.COMMANDS,
+    files.figures,
+):
     main.add_command(_command)

@@ -110,7 +110,10 @@ def figures(paths: tuple[Path, ...], out: Path, neurons: int | None, reading: Re
         chunks = list(reader)
     halves = paper.halves(chunks)
     paper.draw(halves, neurons, out)
-    rows = [[name, f"{train:.1%}", f"{test:.1%}", f"{time:.1f} s"] for name, train, test, time in paper.compare(halves, neurons)]
+    rows = [
+        [name, f"{train:.1%}", f"{test:.1%}", f"{time:.1f} s"]
+        for name, train, test, time in paper.compare(halves, neurons)
+    ]
     show.table(["network", "train", "test", "training time"], rows)
     show.line(f"Figures: {out}")
 
@@ -156,7 +159,7 @@ def _summary(job: "Job", accuracy: float | None) -> list[str]:
         notes.append(f"{odd:,} times ran backwards, jumped or stuck.")
     if young := [status for status in job.statuses if status.stage != "watching"]:
         notes.append(
-            f"The warm-up did not end ({young[0].key} is {young[0].progress:.1%} through it), so alerts are provisional."
+            f"The warm-up of {young[0].key} is only {young[0].progress:.1%} done, so alerts are provisional."
             f" Say how much of the log is healthy, as in --warm-up {max(young[0].samples // 3, 16)} or --warm-up 2d."
         )
     return notes
@@ -168,6 +171,12 @@ def _show_verdicts(job: "Job", incidents: list["Incident"], lead: float) -> None
         early, weekly = verdict.median_lead, verdict.false_alerts_a_week
         timing = "" if early is None else f"{wording.duration(abs(early))} {'early' if early >= 0 else 'late'}"
         caught = f"{verdict.caught} of {len(incidents)}"
-        return [verdict.sensitivity, caught, timing, str(verdict.false_alerts), "" if weekly is None else f"{weekly:.2f}"]
+        return [
+            verdict.sensitivity,
+            caught,
+            timing,
+            str(verdict.false_alerts),
+            "" if weekly is None else f"{weekly:.2f}",
+        ]
 
     show.table(["--false-alerts", "caught", "median lead", "false alerts", "a week for each key"], map(row, job.trials))

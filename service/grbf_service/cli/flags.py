@@ -23,7 +23,7 @@ PORT = click.IntRange(1, 65533)
 
 def flag(name: str, *more: str, **options: Any) -> Decorator:
     variable = "GRBF_" + name.partition("/")[0].removeprefix("--").upper().replace("-", "_")
-    return click.option(name, *more, **({"envvar": variable, "show_default": "default" in options} | options))
+    return click.option(name, *more, envvar=variable, show_default="default" in options, **options)
 
 
 def _bundle(into: str, make: Callable[..., Any], flags: dict[str, Decorator]) -> Decorator:
@@ -112,12 +112,13 @@ def _read_config(context: click.Context, parameter: click.Parameter, path: Path 
         by_pattern = msgspec.convert(document.pop("keys", {}), dict[str, dict[str, Any]])
     except (OSError, UnicodeError, tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
         raise click.BadParameter(f"cannot read {path}: {error}") from None
-    shared = {name: document.pop(name) for name in ("features", "pinned") if name in document}
+    by_pattern = {"*": {}} | by_pattern
+    by_pattern["*"] |= {name: document.pop(name) for name in ("features", "pinned") if name in document}
     verbs = [getattr(context.find_root().command, "commands", {})[verb] for verb in ("serve", "replay")]
     if unknown := document.keys() - {parameter.name for verb in verbs for parameter in verb.params}:
         raise click.BadParameter(f"{path} has the unknown setting {min(unknown)!r}: see `grbf serve --help`")
     context.default_map = document
-    return [(pattern, as_settings(values, f"{path}")) for pattern, values in [("*", shared), *by_pattern.items()]]
+    return [(pattern, as_settings(values, f"{path}")) for pattern, values in by_pattern.items()]
 
 
 def _layers(config: list[tuple[str, Settings]], faults: tuple[str, ...], **flags: Any) -> list[tuple[str, Settings]]:
@@ -130,7 +131,9 @@ settings = _bundle(
     _layers,
     {
         "config": flag("--config", type=FILE, is_eager=True, callback=_read_config, help="A TOML file of settings."),
-        "warm_up": flag("--warm-up", metavar="LENGTH", help="Samples (400) or time (2d) to learn normal from.  [default: 7d]"),
+        "warm_up": flag(
+            "--warm-up", metavar="LENGTH", help="Samples (400) or time (2d) to learn normal from.  [default: 7d]"
+        ),
         "anneal": flag("--anneal", metavar="LENGTH", help="How long annealing lasts.  [default: 200]"),
         "false_alerts": flag("--false-alerts", metavar="RATE", help="Allowed for each key.  [default: 1/week]"),
         "fleet_false_alerts": flag("--fleet-false-alerts", metavar="RATE", help="Allowed for all keys together."),

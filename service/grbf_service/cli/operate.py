@@ -126,7 +126,10 @@ def import_(key: str, path: Path | None, source: str | None, to: dict[str, Any])
     if (path is None) == (source is None):
         raise ServiceError("give either a file from `grbf export`, or --from KEY")
     with Client(**to) as client:
-        _say("Imported into", client.import_model(key, path.read_bytes()) if path else client.copy_model(str(source), key))
+        _say(
+            "Imported into",
+            client.import_model(key, path.read_bytes()) if path else client.copy_model(str(source), key),
+        )
 
 
 def _control(action: Action, past: str, text: str, *extras: flags.Decorator) -> click.Command:
@@ -172,7 +175,9 @@ COMMANDS = (
     _control("unfreeze", "Unfroze", "Let these keys learn again."),
     _control("reanneal", "Re-annealing", "Learn what is normal afresh. `grbf rollback` brings the old model back."),
     _control("save", "Saved a version of", "Save the models as versions to roll back to."),
-    _control("rollback", "Rolled back", "Go back to a saved model: by default the last that a command saved.", _version),
+    _control(
+        "rollback", "Rolled back", "Go back to a saved model: by default the last that a command saved.", _version
+    ),
     export,
     import_,
     _control("delete", "Deleted", "Remove keys with their models, versions and samples.", _confirm),

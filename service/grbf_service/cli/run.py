@@ -59,7 +59,9 @@ def demo(feed: bool, to: dict[str, Any]) -> None:
 @click.argument("broker", metavar="HOST[:PORT]")
 @click.option("--topic", "topics", multiple=True, required=True, metavar="FILTER", help="Such as 'plant/#'.")
 @flags.tags
-@click.option("--alerts", default="grbf/alerts", show_default=True, metavar="PREFIX", help="Where alerts go; '' for nowhere.")
+@click.option(
+    "--alerts", default="grbf/alerts", show_default=True, metavar="PREFIX", help="Where alerts go; '' for nowhere."
+)
 @flag("--mqtt-user", help="The login. Its password comes from GRBF_MQTT_PASSWORD.")
 @flag("--mqtt-password", hidden=True)
 @click.option("--tls", is_flag=True, help="Use TLS, trusting the system's authorities.")

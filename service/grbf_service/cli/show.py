@@ -74,9 +74,15 @@ def key(status: Status) -> None:
 
     facts = [
         ("stage", stage(status) + ("" if status.stage == "watching" else " of the warm-up; alerts are provisional")),
-        ("samples", f"{status.samples:,}" + ("" if status.time is None else f", the latest at {when(status.time)} UTC")),
+        (
+            "samples",
+            f"{status.samples:,}" + ("" if status.time is None else f", the latest at {when(status.time)} UTC"),
+        ),
         ("features", ", ".join(status.features)),
-        ("unwatched", status.unwatched and ", ".join(status.unwatched) + " (new since the warm-up: re-anneal to watch)"),
+        (
+            "unwatched",
+            status.unwatched and ", ".join(status.unwatched) + " (new since the warm-up: re-anneal to watch)",
+        ),
         ("missing values", counts(status.missing)),
         ("odd times", status.odd_times),
         ("log-likelihood", f"{status.log_likelihood:.1f}, with its threshold at {status.threshold:.1f}"),

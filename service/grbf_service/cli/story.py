@@ -16,7 +16,7 @@ from grbf_service.server import child
 
 KEY, WITHHELD, WARM_UP = "camera", "grass", 1500
 
-Pair = tuple[dict[str, float], str]
+Pair = tuple[dict[Any, float], str]
 
 
 def tell() -> None:
@@ -49,7 +49,9 @@ def tell() -> None:
         if not alerts:
             raise ServiceError("the demo raised no alert: please report this", "internal")
         _heading(f"4. An operator names the alert:  grbf label {alerts[0].id} {WITHHELD}")
-        show.line(f"  It learned the name from the alert's {client.label(WITHHELD, alert=alerts[0].id).samples} samples.")
+        show.line(
+            f"  It learned the name from the alert's {client.label(WITHHELD, alert=alerts[0].id).samples} samples."
+        )
         _send(client, events, [], quietly=True)
         _heading(f"5. Other patches of {WITHHELD} come by. This time it knows them.")
         _send(client, events, unknown[80:160] + known[WARM_UP + 140 : WARM_UP + 240])

@@ -100,7 +100,9 @@ def save_models(watched: Watched, folder: Path) -> None:
 
 def _normalised(samples: DataFrame, plan: Plan) -> DataFrame:
     def column(name: str, kind: str) -> Column:
-        return (sql.col("`" + name.replace("`", "``") + "`") if name in samples.columns else sql.lit(None)).try_cast(kind)
+        return (sql.col("`" + name.replace("`", "``") + "`") if name in samples.columns else sql.lit(None)).try_cast(
+            kind
+        )
 
     is_seconds = isinstance(samples.schema["time"].dataType, NumericType)
     return samples.select(

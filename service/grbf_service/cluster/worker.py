@@ -90,7 +90,9 @@ class Worker:
             ),
             "the time is missing, or cannot be read": ~(times > -1e10),
             "the time is in the future": times > now + AHEAD,
-            f"the label is longer than {LONGEST_NAME} characters": (rows["label"].astype("str").str.len() > LONGEST_NAME).to_numpy(),
+            f"the label is longer than {LONGEST_NAME} characters": (
+                rows["label"].astype("str").str.len() > LONGEST_NAME
+            ).to_numpy(),
             "late: later rows of its key were already learned": times < self._released,
         }
         is_good, values, labels = np.ones(len(rows), bool), rows[self._plan.columns].to_numpy(float), rows["label"]
@@ -159,8 +161,10 @@ class Worker:
             yield self._output("alert", sample=[a.sample for a in events], seconds=[a.time for a in events], json=texts)
 
     def _rejects(self, times: np.ndarray, values: np.ndarray, labels: np.ndarray, cause: str) -> pd.DataFrame:
-        texts = [msgspec.json.encode(dict(zip(self._plan.features, row, strict=True))).decode() for row in values.tolist()]
+        texts = [
+            msgspec.json.encode(dict(zip(self._plan.features, row, strict=True))).decode() for row in values.tolist()
+        ]
         return self._output("reject", seconds=times, label=labels, cause=cause, json=texts)
 
     def _output(self, kind: str, **columns: Any) -> pd.DataFrame:
-        return pd.DataFrame({name: None for name in OUTPUT} | {"output": kind, "key": self._key} | columns)
+        return pd.DataFrame(dict.fromkeys(OUTPUT) | {"output": kind, "key": self._key} | columns)

@@ -34,7 +34,9 @@ class Engine:
             if "\0" in key or not 0 < len(key) <= LONGEST_NAME:
                 raise ServiceError(f"the key {key[:300]!r} must have 1 to {LONGEST_NAME} characters, and no zero byte")
             if len(self.keys) >= self.most_keys:
-                raise ServiceError(f"there are {self.most_keys:,} keys, the limit: delete some or raise --max-keys", "limit")
+                raise ServiceError(
+                    f"there are {self.most_keys:,} keys, the limit: delete some or raise --max-keys", "limit"
+                )
             self.apply(messages.Create(key, self.book.resolve(key)))
             monitor = self.monitors[key]
             self.book.count_keys(len(self.keys))

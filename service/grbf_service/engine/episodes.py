@@ -78,9 +78,10 @@ class Episodes(Struct):
         self.odd = _emit(now, alert, "changed" if old else "opened", acknowledged=alert.acknowledged and not is_worse)
 
     def see_stuck(self, now: Moment, findings: list[Finding]) -> None:
-        if not findings:
-            self.stuck = self.stuck and _close(now, self.stuck)
-        else:
+        if self.stuck and not findings:
+            _emit(now, self.stuck, "closed", is_open=False)
+            self.stuck = None
+        elif findings:
             alert = self.stuck or _opened(now, "-stuck", "stuck", "warning")
             changes = {"findings": findings[:MOST_FINDINGS], "acknowledged": False}
             self.stuck = _emit(now, alert, "changed" if self.stuck else "opened", **changes)
@@ -90,7 +91,8 @@ class Episodes(Struct):
             for group in self.groups:
                 if group.id == self.odd.group:
                     group.latest, group.latest_time = self.odd.id, self.odd.opened_time
-            self.odd = _close(now, self.odd)
+            _emit(now, self.odd, "closed", is_open=False)
+            self.odd = None
 
     def revise(self, now: Moment, alert_id: str | None = None, event: str = "changed", **changes: Any) -> None:
         """Send an event for the open alert with this id, or for each whose muting or backfill has changed."""
@@ -135,8 +137,8 @@ def _severity(seen: Sighting, kind: Kind, before: Severity) -> Severity:
 
 
 def _opened(now: Moment, suffix: str, kind: Kind, severity: Severity, **more: Any) -> Alert:
-    place = {"opened_sample": now.sample, "opened_time": now.time, "sample": now.sample, "time": now.time}
-    return Alert(id=f"{now.key}@{now.sample}{suffix}", key=now.key, kind=kind, severity=severity, **place, **more)
+    more |= {"opened_sample": now.sample, "opened_time": now.time, "sample": now.sample, "time": now.time}
+    return Alert(id=f"{now.key}@{now.sample}{suffix}", key=now.key, kind=kind, severity=severity, **more)
 
 
 def _emit(now: Moment, alert: Alert, event: Any, **changes: Any) -> Alert:
@@ -144,7 +146,3 @@ def _emit(now: Moment, alert: Alert, event: Any, **changes: Any) -> Alert:
     alert = replace(alert, event=event, **place, **changes)
     now.events.append(replace(alert, message=wording.describe(alert)))
     return now.events[-1]
-
-
-def _close(now: Moment, alert: Alert) -> None:
-    _emit(now, alert, "closed", is_open=False)

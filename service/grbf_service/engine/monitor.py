@@ -1,5 +1,6 @@
 """One key: its models, and its samples on their way through them."""
 
+import itertools
 import math
 from collections.abc import Mapping
 
@@ -103,7 +104,7 @@ class Monitor:
         if names != self.models.columns.names:
             starts |= {part.start: new for part, new in self.models.columns.stretches(names, values)}
         cuts = [*sorted(starts), len(values)]
-        return [(slice(start, stop), starts[start]) for start, stop in zip(cuts, cuts[1:], strict=False) if stop > start]
+        return [(slice(start, stop), starts[start]) for start, stop in itertools.pairwise(cuts) if stop > start]
 
     def _run(
         self, rows: Doubles, times: Doubles, labels: list[Label | None] | None, mode: int, events: list[Alert]
@@ -122,7 +123,9 @@ class Monitor:
             guess = None if answers is None or not answers[i].any() else models.classes.labels[answers[i].argmax()]
             self._hear(news, self._moment(first + i, times.item(i), events), rows[i], guess)
         life.samples, life.latest, self.level = first + len(rows) - 1, times.item(-1), scores.item(-1, batch.LEVEL)
-        return Scored(first, models.columns.names, rows, times, scores, answers, models.classes.labels, models.watch.lessons)
+        return Scored(
+            first, models.columns.names, rows, times, scores, answers, models.classes.labels, models.watch.lessons
+        )
 
     def _gate(self, rows: Doubles, times: Doubles, mode: int) -> tuple[Ints, Doubles]:
         gate, rules = self.life.gate, self.models.rules

@@ -105,7 +105,7 @@ class Silence(Struct):
                 return []
         alert = Alert(
             id=f"{keys[0]}@{first.sample}-silent",
-            key=keys[0] if len(keys) == 1 else os.path.commonprefix(keys) + "*",
+            key=keys[0] if len(keys) == 1 else os.path.commonprefix(keys) + "*",  # noqa: RUF071
             kind="silent",
             severity="warning",
             opened_sample=first.sample,

@@ -11,8 +11,8 @@ import msgspec
 
 from grbf_service.engine.models import Models
 from grbf_service.engine.monitor import Life, Monitor
-from grbf_stream.errors import GRBFError, StateError
 from grbf_service.errors import ServiceError
+from grbf_stream.errors import GRBFError, StateError
 from grbf_wire.basics import Label, Name
 from grbf_wire.settings import Settings
 

@@ -30,7 +30,9 @@ def status_of(monitor: Monitor) -> Status:
         progress=models.watch.progress,
         sigma=math.sqrt(schedule.heat(annealed)),
         mu=density.mixture.coupling,
-        neurons=density.mixture.count + watch.reference.mixture.count + (classifier.state.slow.count if classifier else 0),
+        neurons=density.mixture.count
+        + watch.reference.mixture.count
+        + (classifier.state.slow.count if classifier else 0),
         features=list(names),
         unwatched=[name for j, name in enumerate(names) if j not in watched],
         missing={name: count for name, count in zip(names, watch.missing.tolist(), strict=True) if count},

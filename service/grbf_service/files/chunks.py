@@ -60,7 +60,11 @@ class Gaps:
         for (feature, cause), count in self.missing.most_common():
             causes.setdefault(feature, []).append(f"{count:,} {cause}")
         lines = [f"left out: {name} (no numbers)" for name, has in self.has_values.items() if not has]
-        lines += [f"missing in {name}: {', '.join(found[:5])}" for name, found in causes.items() if self.has_values.get(name, True)]
+        lines += [
+            f"missing in {name}: {', '.join(found[:5])}"
+            for name, found in causes.items()
+            if self.has_values.get(name, True)
+        ]
         return lines + [f"{count:,} {what}" for what, count in self.other.items() if count]
 
 
@@ -92,7 +96,11 @@ class Converter:
     def _data_rows(self, part: Part) -> pd.DataFrame:
         """Without blank rows, repeats of the header, and remarks that fill only their first cell."""
         frame, last = part.frame, part.roles.features[-1]
-        if len(frame) and frame.columns[0] not in (part.roles.key, part.roles.label, part.roles.tag) and str(frame.iloc[-1, 0]).casefold().strip(": ") in TOTALS:
+        if (
+            len(frame)
+            and frame.columns[0] not in (part.roles.key, part.roles.label, part.roles.tag)
+            and str(frame.iloc[-1, 0]).casefold().strip(": ") in TOTALS
+        ):
             self._gaps.other["rows of totals were left out"] += 1
             frame = frame.iloc[:-1]
         is_text = not pd.api.types.is_numeric_dtype(frame[last])
@@ -114,7 +122,11 @@ class Converter:
             gaps.count(name, "infinite", np.isinf(values).sum())
         else:
             codes, cells = pd.factorize(column.astype("str").where(column.notna()))
-            plain = cells.str.replace(",", ".").where(~cells.str.contains(".", regex=False)) if part.decimal == "," else cells
+            plain = (
+                cells.str.replace(",", ".").where(~cells.str.contains(".", regex=False))
+                if part.decimal == ","
+                else cells
+            )
             parsed = pd.to_numeric(plain, errors="coerce").to_numpy(float, copy=True)
             counts = np.bincount(codes[codes >= 0], minlength=len(cells))
             for place in np.flatnonzero(np.isnan(parsed)).tolist():

@@ -90,7 +90,9 @@ def frames(blocks: Iterator[str], layout: Layout, as_text: list[str]) -> Iterato
         except pd.errors.ParserError as error:
             found = re.search(r"(?:line|row) (\d+)", str(error))
             where = f"near line {line + int(found[1]) - 1}" if found else "a line"
-            raise ServiceError(f"{where} has too many cells or an unclosed quote: mend it, or give --delimiter") from None
+            raise ServiceError(
+                f"{where} has too many cells or an unclosed quote: mend it, or give --delimiter"
+            ) from None
         if (is_long := frame.pop(spare).notna().to_numpy()).any():
             raise ServiceError(f"near line {line + is_long.argmax() + 1} a row has more cells than the header: mend it")
         line += text.count("\n")
@@ -127,8 +129,14 @@ def _find_table(rows: list[list[str]], options: ReadOptions) -> tuple[int | None
     usual_values = sorted(map(values, rows[len(rows) // 2 :]))[len(rows) // 4]
     for place, row in enumerate(rows):
         is_wide = len(row) >= typical - 1 and filled(row) > usual / 2 and not row[0].startswith("sep=")
-        is_counting = [cell for cell in row if cell] in ([str(n + start) for n in range(filled(row))] for start in (0, 1))
-        if header is None and is_wide and (asked & set(row) or values(row) < usual_values or (is_counting and usual > 2)):
+        is_counting = [cell for cell in row if cell] in (
+            [str(n + start) for n in range(filled(row))] for start in (0, 1)
+        )
+        if (
+            header is None
+            and is_wide
+            and (asked & set(row) or values(row) < usual_values or (is_counting and usual > 2))
+        ):
             header = place
         elif values(row) and (is_wide or header is not None):
             return header, place

@@ -29,7 +29,7 @@ def parts(stream: io.BufferedReader, options: ReadOptions) -> Iterator[Part]:
     blocks = text.blocks(stream, options.encoding)
     first = next(blocks, "")
     blocks = itertools.chain([first], blocks)
-    if first.lstrip().startswith("{") or '\n{"' in first[:500] and not first.lstrip().startswith("["):
+    if first.lstrip().startswith("{") or ('\n{"' in first[:500] and not first.lstrip().startswith("[")):
         return _json_lines(blocks, options)
     if first.lstrip().replace("\n", "").replace(" ", "").startswith("[{"):
         raise ServiceError("it is one JSON array: save it as JSON Lines, with one object to a line")

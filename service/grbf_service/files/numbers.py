@@ -59,6 +59,8 @@ def parse(cell: str, decimal: str) -> float:
     if digits is None:
         return SWITCHES.get(cell.strip().lower(), math.nan)
     if not _GRAMMARS[decimal].fullmatch(digits):
-        raise ServiceError(f"{cell.strip()!r} does not have the decimal mark {decimal!r}: give the right one with --decimal")
+        raise ServiceError(
+            f"{cell.strip()!r} does not have the decimal mark {decimal!r}: give the right one with --decimal"
+        )
     value = float(re.sub(r"[,' ]" if decimal == "." else r"[.' ]", "", digits).replace(",", "."))
     return -value if _plain(cell)[0] in "-(" or _plain(cell)[-1] == "-" else value

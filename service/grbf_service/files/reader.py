@@ -47,7 +47,8 @@ class Reader:
 
     def _samples(self) -> Iterator[Chunk]:
         for has_tags, chunks in itertools.groupby(self._chunks(), lambda chunk: chunk.tags is not None):
-            yield from tags.assemble(chunks, self._options, self.gaps, self.size is None) if has_tags else chunks
+            run: Iterator[Chunk] = chunks
+            yield from tags.assemble(run, self._options, self.gaps, self.size is None) if has_tags else run
 
     def _chunks(self) -> Iterator[Chunk]:
         told: list[str] = []

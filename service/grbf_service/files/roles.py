@@ -45,7 +45,11 @@ def assign(head: pd.DataFrame, options: ReadOptions) -> Roles:
     def take(asked: str | None, flag: str, *usual: str) -> str | None:
         """The column that was asked for, or else the first with one of the usual names, in any case."""
         by_fold = {name.casefold(): name for name in free}
-        found = asked if asked in free else next(filter(None, map(by_fold.get, [asked.casefold()] if asked else usual)), None)
+        found = (
+            asked
+            if asked in free
+            else next(filter(None, map(by_fold.get, [asked.casefold()] if asked else usual)), None)
+        )
         if asked and not found:
             close = difflib.get_close_matches(asked, list(head.columns), 1)
             hint = f"did you mean {close[0]!r}?" if close else f"it has {', '.join(head.columns[:20])}"
@@ -101,7 +105,11 @@ def _is_dated(column: pd.Series) -> bool:
 
 def _why_not_a_feature(name: str, column: pd.Series) -> str | None:
     cells = [cell for cell in column.dropna().astype(str) if cell not in numbers.BLANKS]
-    is_counting = len(cells) > 2 and cells[0].isdecimal() and cells[:50] == [str(int(cells[0]) + n) for n in range(len(cells[:50]))]
+    is_counting = (
+        len(cells) > 2
+        and cells[0].isdecimal()
+        and cells[:50] == [str(int(cells[0]) + n) for n in range(len(cells[:50]))]
+    )
     is_unnamed = name.startswith(("(unnamed", "Unnamed: "))
     if name == ROW_NAMES or (is_counting and (is_unnamed or name.casefold() in COUNTER_NAMES)):
         return "row numbers"

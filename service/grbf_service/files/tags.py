@@ -18,7 +18,9 @@ Reading = tuple[float, str, str, float | None]  # time, key, feature, value
 
 
 def assemble(chunks: Iterable[Chunk], options: ReadOptions, gaps: Gaps, is_live: bool) -> Iterator[Chunk]:
-    assembler = Assembler(config.seconds(options.interval) if options.interval else None, config.seconds(options.max_age))
+    assembler = Assembler(
+        config.seconds(options.interval) if options.interval else None, config.seconds(options.max_age)
+    )
     blocks = _readings(chunks, options, gaps)
     for block in blocks if is_live else _in_order(blocks):
         samples: list[Sample] = []

@@ -53,7 +53,8 @@ class TimeReader:
         if not self._formats:
             cell = text[min(failures.values(), key=np.sum)].iloc[0]
             raise ServiceError(f"{cell!r} is not a time like the others: mend it, or give --time-format")
-        if len(self._formats) > 1 and not np.array_equal(*(readings[form] for form in self._formats[:2]), equal_nan=True):
+        first, last = readings[self._formats[0]], readings[self._formats[-1]]
+        if not np.array_equal(first, last, equal_nan=True):
             self._formats = [self._steadiest(readings, text)]
         times = readings[self._formats[0]]
         self._latest = times[~np.isnan(times)][-1]
@@ -82,28 +83,40 @@ class TimeReader:
         if form == "ISO8601":
             is_zoned = text.str.contains(_ZONED, na=False).to_numpy()
             if is_zoned.any():
-                exact = pd.to_datetime(text.str.replace(r" ?(UTC|GMT)$", "Z", regex=True), format=form, utc=True, errors="coerce")
+                exact = pd.to_datetime(
+                    text.str.replace(r" ?(UTC|GMT)$", "Z", regex=True), format=form, utc=True, errors="coerce"
+                )
                 return np.where(is_zoned, self._seconds(exact), self._read_as(text.where(~is_zoned), form))
         try:
             stamps = pd.to_datetime(text, format=form, errors="coerce", utc="%z" in form.lower())
             if stamps.isna().sum() > text.isna().sum() and " %" in form:
                 # A spreadsheet drops a time of midnight, or a fraction of zero.
                 for shorter in (form.removesuffix(".%f"), re.sub(r",? %[HI].*", "", form)):
-                    stamps = stamps.fillna(pd.to_datetime(text, format=shorter, errors="coerce", utc="%z" in form.lower()))
+                    stamps = stamps.fillna(
+                        pd.to_datetime(text, format=shorter, errors="coerce", utc="%z" in form.lower())
+                    )
         except (ValueError, re.error) as error:
             raise ServiceError(f"{form!r} is not a usable --time-format: {error}") from None
         return self._seconds(stamps)
 
     def _seconds(self, stamps: pd.Series) -> Doubles:
         def since_1970(zoned: pd.Series) -> Doubles:
-            return (zoned.dt.as_unit("us") - pd.Timestamp(0, tz="UTC").as_unit("us")).dt.total_seconds().to_numpy(float, copy=True)
+            return (
+                (zoned.dt.as_unit("us") - pd.Timestamp(0, tz="UTC").as_unit("us"))
+                .dt.total_seconds()
+                .to_numpy(float, copy=True)
+            )
 
         if stamps.dt.tz is not None:
             return since_1970(stamps)
         if self._zone.key == "UTC":
             return since_1970(stamps.dt.tz_localize("UTC"))
         summer, winter = (
-            since_1970(stamps.dt.tz_localize(self._zone, ambiguous=np.full(len(stamps), is_summer), nonexistent="shift_forward"))
+            since_1970(
+                stamps.dt.tz_localize(
+                    self._zone, ambiguous=np.full(len(stamps), is_summer), nonexistent="shift_forward"
+                )
+            )
             for is_summer in (True, False)
         )
         for i in np.flatnonzero(winter > summer):  # the hour that comes twice
@@ -119,7 +132,9 @@ def _guess(text: pd.Series, decimal: str) -> list[str]:
     if numbers.digits_of(cell):
         values = np.array([numbers.parse(each, decimal) for each in text.iloc[:100]])
         if 36526 < values[0] < 73050 and len(values) > 1 and 0 < np.median(np.abs(np.diff(values))) < 1:
-            raise ServiceError(f"{cell} may be a spreadsheet's days or seconds: give --time-format excel or --time-format s")
+            raise ServiceError(
+                f"{cell} may be a spreadsheet's days or seconds: give --time-format excel or --time-format s"
+            )
         return [next((unit for unit, size in PER_SECOND.items() if abs(values[0]) / size < 1e11), "ns")]
     if re.match(r"\d{4}-\d\d-\d\d(?!.*[AP]M)|\d{8}T", cell):
         return ["ISO8601"]

@@ -58,7 +58,9 @@ class Answers:
             columns = {
                 "key": _text(np.array(chunk.keys, object)[chunk.key_numbers]),
                 "sample": samples,
-                "time": pa.array(np.round(times * 1e3), from_pandas=True).cast(pa.int64()).cast(pa.timestamp("ms", "UTC")),
+                "time": pa.array(np.round(times * 1e3), from_pandas=True)
+                .cast(pa.int64())
+                .cast(pa.timestamp("ms", "UTC")),
                 "given_label": _text(np.full(size, None) if chunk.labels is None else chunk.labels),
                 "label": _text(labels),
                 "confidence": confidence.astype(np.float32),

@@ -79,7 +79,7 @@ class Trial:
 
     def verdict(self, incidents: list[Incident], lead: float) -> Verdict:
         """An alert is true if it opens from `lead` seconds before an incident up to its end."""
-        true, leads = set(), []
+        true, leads = set[str](), []
         alerts = [alert for alert in self.alerts.values() if alert.kind != "silent" and alert.opened_time is not None]
         for incident in incidents:
             openings = {

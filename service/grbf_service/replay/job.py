@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from grbf_service import config
-from grbf_service.engine import compiling, scored
+from grbf_service import compiling, config
+from grbf_service.engine import scored
 from grbf_service.engine.engine import Engine
 from grbf_service.engine.status import status_of
 from grbf_service.errors import ServiceError
@@ -93,7 +93,9 @@ class Job:
         events = engine.commit() if isinstance(engine, DurableEngine) else engine.take_events()
         for alert in sorted(events, key=lambda alert: alert.time or 0.0) if len(engine.keys) > 1 else events:
             if alert.id in self.alerts or len(self.alerts) < MOST_ALERTS:
-                self.alerts[alert.id] = max(alert, self.alerts.get(alert.id, alert), key=lambda a: (not a.is_open, a.sample))
+                self.alerts[alert.id] = max(
+                    alert, self.alerts.get(alert.id, alert), key=lambda a: (not a.is_open, a.sample)
+                )
             on_alert(alert)
 
 

@@ -16,7 +16,7 @@ from grbf_stream.kernels.state import Doubles, Ints
 from grbf_wire.events import Alert
 
 TICK = 10.0  # seconds of event time between looks for silent keys
-FOREVER = 10**15  # the warm-up's length, where healthy ranges end it instead
+FOREVER = 10**14  # the warm-up's length, where healthy ranges end it instead
 
 
 @dataclass
@@ -88,7 +88,9 @@ class Runner:
             samples[places], is_last[places] = start + 1 + np.arange(len(own)), np.append(own[1:] != own[:-1], True)
         patience = [self.engine.monitors[key].models.rules.silent_after for key in chunk.keys]
         events, silence = list[Alert](), self.silence
-        for now, key, sample, time in zip(*(values[is_last].tolist() for values in (clock, keys, samples, times)), strict=True):
+        for now, key, sample, time in zip(
+            *(values[is_last].tolist() for values in (clock, keys, samples, times)), strict=True
+        ):
             if now >= silence.next_look or silence.outages:
                 events += silence.tick(now, _never_muted, self.backfill)
             silence.now = now

@@ -38,7 +38,12 @@ def draw(trace: Trace, alerts: list[Alert]) -> str:
         _likelihood(axes[0], x, low, high)
         axes[1].plot(x, np.minimum(high[:, scored.LEVEL], 3.0), color=INK, lw=1, label="alert level (1 opens an alert)")
         axes[1].axhline(1.0, color=LIMIT, lw=0.8, ls="--")
-        axes[1].fill_between(x, high[:, scored.PROGRESS] * (low[:, scored.PROGRESS] < 1), color="#cfe8d5", label="annealing and warm-up, 0 to 1")
+        axes[1].fill_between(
+            x,
+            high[:, scored.PROGRESS] * (low[:, scored.PROGRESS] < 1),
+            color="#cfe8d5",
+            label="annealing and warm-up, 0 to 1",
+        )
         axes[1].set(ylim=(0, 3.2))
         axes[1].legend(loc="lower left", bbox_to_anchor=(0, 0.92), ncols=2, frameon=False, borderpad=0)
         for axis, name in zip(axes[2:], shown, strict=True):

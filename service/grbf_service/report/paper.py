@@ -29,7 +29,9 @@ def halves(chunks: list[Chunk]) -> tuple[Half, Half]:
     X, y = np.concatenate([chunk.values for chunk in chunks]), np.concatenate(labels)
     X = X[:, np.isfinite(X).any(axis=0)]
     if lacking := np.count_nonzero(~np.isfinite(X).all(axis=1) | np.equal(y, np.array(None))):
-        raise ServiceError(f"{lacking:,} rows lack a value or a label, and the published networks need all: remove them")
+        raise ServiceError(
+            f"{lacking:,} rows lack a value or a label, and the published networks need all: remove them"
+        )
     middle, y = len(X) // 2, y.astype(str)
     if unseen := set(y[middle:]) - set(y[:middle]):
         raise ServiceError(f"the first half, which is trained on, has no {str(min(unseen))!r}: shuffle the rows")
@@ -59,7 +61,9 @@ def draw(data: tuple[Half, Half], neurons: int | None, path: Path) -> None:
     _annealing(fifth, [step for step in network.history_ if step.stage == "univar"], "σ", "Fig. 5: Univar")
     fifth.axvline(network.sigma_f_, color=LIMIT, ls=":", label=f"σ_f = {network.sigma_f_:.2f}")
     _annealing(sixth, [step for step in network.history_ if step.stage == "multivar"], "μ", "Fig. 6: Multivar")
-    for found, name, marker, colour in zip(np.swapaxes(points, 0, 1), ("training", "test"), "D^", (INK, LIMIT), strict=True):
+    for found, name, marker, colour in zip(
+        np.swapaxes(points, 0, 1), ("training", "test"), "D^", (INK, LIMIT), strict=True
+    ):
         seventh.plot(*found.T, marker, color=colour, ms=5, label=f"{name} half")
     seventh.set(title="Fig. 7: recognition during Multivar", xlabel="mean ln A", ylabel="recognition rate (%)")
     train = data[0].X
@@ -84,6 +88,8 @@ def _annealing(axis: Any, steps: list[Step], parameter: str, title: str) -> None
     axis.plot(values, [step.by_class for step in steps], "--", color=FAINT, lw=1)
     axis.lines[0].set_label("each class")
     axis.plot(values, [step.log_likelihood for step in steps], color=INK, lw=2.5, label="all classes")
-    axis.set(title=title, xlabel=f"{parameter} (annealed from right to left)", ylabel="mean ln A, scaled units", xscale="log")
+    axis.set(
+        title=title, xlabel=f"{parameter} (annealed from right to left)", ylabel="mean ln A, scaled units", xscale="log"
+    )
     axis.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if max(values) < 100 * min(values) else (1,)))
     axis.xaxis.set(major_formatter=ticker.StrMethodFormatter("{x:g}"), minor_formatter=ticker.NullFormatter())

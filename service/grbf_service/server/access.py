@@ -71,7 +71,7 @@ class Doorman:
 
     def answer(self) -> None:
         while self.socket.poll(0):
-            version, number, *_, mechanism, key = (self.socket.recv_multipart() + [b""])[:7]
+            version, number, *_, mechanism, key = [*self.socket.recv_multipart(), b""][:7]
             public = zmq.utils.z85.encode(key).decode() if mechanism == b"CURVE" and len(key) == 32 else ""
             is_allowed = bool(public) and public in self.allowed
             self.refused += not is_allowed

@@ -29,7 +29,9 @@ class Child:
         return f"tcp://127.0.0.1:{self.port}"
 
     def get(self, path: str) -> tuple[int, str]:
-        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port + HTTP_OFFSET, timeout=10)) as connection:
+        with contextlib.closing(
+            http.client.HTTPConnection("127.0.0.1", self.port + HTTP_OFFSET, timeout=10)
+        ) as connection:
             connection.request("GET", path)
             response = connection.getresponse()
             return response.status, response.read().decode()

@@ -7,13 +7,12 @@ import math
 import sys
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 
 from prometheus_client import Metric
 
-from grbf_service import config, payloads
-from grbf_service.engine import compiling
+from grbf_service import compiling, config, payloads
 from grbf_service.errors import ServiceError, StorageError
 from grbf_service.server import http, metrics
 from grbf_service.server.desk import Desk, Peer
@@ -27,9 +26,9 @@ from grbf_wire.basics import HTTP_OFFSET, VERSION
 from grbf_wire.replies import Ack, Refusal
 from grbf_wire.requests import Envelope
 
-TURN = 0.005  # seconds of reading before a commit
-MOST_IN_TURN = 512  # requests
-CHORES = 0.006  # seconds of upkeep after it
+# Reading stops when nothing waits, or a query does. Under load, a long turn puts more rows in each compiled call.
+TURN = 0.04  # seconds
+CHORES = 0.008  # seconds of upkeep after it; more after a long one, so as to keep up
 TICK = 1.0
 
 _LOGGED = ("id", "key", "event", "kind", "severity", "pages")
@@ -69,7 +68,13 @@ class Daemon:
             gc.freeze()
             self._is_ready = True
             where, keys = f"{options.bind}:{options.port}", len(self._engine.keys)
-            _log.info("ready on tcp://%s with %d keys in %s; metrics on port %d", where, keys, options.state, options.port + HTTP_OFFSET)
+            _log.info(
+                "ready on tcp://%s with %d keys in %s; metrics on port %d",
+                where,
+                keys,
+                options.state,
+                options.port + HTTP_OFFSET,
+            )
             while not self._is_stopping:
                 ready = self._sockets.wait(0 if self._chores.is_busy else 200)
                 with self._lock:
@@ -86,10 +91,12 @@ class Daemon:
         self._desk = Desk(self._engine, self._tally.rejections)
         self._chores = Chores(self._engine, self._options.memory_mb << 20)
         if self._engine.unsaved:
-            _log.info("replayed the journal for %d keys in %.1f s", len(self._engine.unsaved), time.monotonic() - started)
+            _log.info(
+                "replayed the journal for %d keys in %.1f s", len(self._engine.unsaved), time.monotonic() - started
+            )
         self._ticked = time.monotonic()
 
-    def _turn(self, ready: list[object]) -> None:
+    def _turn(self, ready: Sequence[object]) -> None:
         started = time.monotonic()
         try:
             count = self._read(ready, started + TURN)
@@ -106,15 +113,22 @@ class Daemon:
             self._desk.clear()
             for alert in alerts:
                 self._sockets.publish(alert)
-                _log.info("alert %s %s (%s): %s", alert.id, alert.event, alert.kind, alert.message, extra={"fields": {name: getattr(alert, name) for name in _LOGGED}})
+                _log.info(
+                    "alert %s %s (%s): %s",
+                    alert.id,
+                    alert.event,
+                    alert.kind,
+                    alert.message,
+                    extra={"fields": {name: getattr(alert, name) for name in _LOGGED}},
+                )
             if count:
                 self._tally.time_requests(count, time.monotonic() - started)
             if not self._desk.problem:
-                self._chores.work(CHORES)
+                self._chores.work(max(CHORES, min(time.monotonic() - started, 2 * TURN) / 3))
         except StorageError as error:
             self._fall_back(error)
 
-    def _read(self, ready: list[object], deadline: float) -> int:
+    def _read(self, ready: Sequence[object], deadline: float) -> int:
         desk, count = self._desk, 0
         for route, peer, data in self._sockets.arrived() if self._sockets.requests in ready else ():
             if data is None:
@@ -122,10 +136,10 @@ class Daemon:
             else:
                 desk.receive(route, peer, data, time.time())
             count += 1
-            if count == MOST_IN_TURN or time.monotonic() > deadline:
+            if desk.has_answer or time.monotonic() > deadline:
                 break
         for feed in self._sockets.feeds:
-            for place, (topic, payload) in enumerate(self._sockets.fed(feed) if feed in ready else ()):
+            for topic, payload in self._sockets.fed(feed) if feed in ready else ():
                 try:
                     desk.take((), _FEED, payloads.request(topic, payload), time.time())
                 except StorageError:
@@ -133,7 +147,7 @@ class Daemon:
                 except ServiceError as error:
                     desk.take((), _FEED, Envelope(v=VERSION), 0.0, error)
                 count += 1
-                if place == MOST_IN_TURN or time.monotonic() > deadline + TURN:
+                if time.monotonic() > deadline + TURN / 4:
                     break
         return count
 
@@ -182,7 +196,10 @@ class Daemon:
                 "journal_bytes": ("Journal written since the last snapshots.", engine.journal.fresh_bytes),
                 "state_bytes": ("The size of the state folder.", size),
                 "storage_ok": ("0 while the state folder cannot be written.", not self._desk.problem),
-                "logins_refused_total": ("Connections that are not on the allow-list.", doorman.refused if doorman else 0),
+                "logins_refused_total": (
+                    "Connections that are not on the allow-list.",
+                    doorman.refused if doorman else 0,
+                ),
             }
             alerts, tally = list(engine.log.open.values()), copy.deepcopy(self._tally)
             reading = metrics.Reading(tally, totals, engine.log.opened.copy(), alerts, [])

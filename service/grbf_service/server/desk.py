@@ -29,6 +29,7 @@ class Desk:
         self._replies: list[tuple[Route, Reply]] = []
         self._acks: dict[str, tuple[Route, Ack]] = {}  # one for each numbered client
         self._arrival = 0.0
+        self.has_answer = False  # to a query, which someone is waiting for
 
     @property
     def unanswered(self) -> list[tuple[Route, bool, int]]:
@@ -51,6 +52,7 @@ class Desk:
             self._answer(route, peer, request)
         elif not client or self._is_next(route, client, request.seq):
             sender = route, client, request.seq
+            outcome: Done | Refusal | None
             try:
                 if fault or self.problem:
                     raise fault or ServiceError(str(self.problem), "storage")
@@ -77,7 +79,7 @@ class Desk:
 
     def clear(self) -> None:
         """Begin the next turn."""
-        self._replies, self._acks = [], {}
+        self._replies, self._acks, self.has_answer = [], {}, False
         self.intake.scored.clear()
 
     def _is_next(self, route: Route, client: str, seq: int) -> bool:
@@ -126,7 +128,7 @@ class Desk:
             raise
         except Exception as error:
             reply = self._refusal(error)
-        reply.seq = query.seq
+        reply.seq, self.has_answer = query.seq, True
         self._replies.append((route, reply))
 
     def _report(self, sender: Sender, outcome: Done | Refusal | None) -> None:
@@ -142,7 +144,9 @@ class Desk:
     def _refusal(self, error: Exception) -> Refusal:
         if not isinstance(error, EXPECTED):
             _log.error("a request failed", exc_info=error)
-            error = ServiceError(f"the request failed ({error!r}): please report this, with the daemon's log", "internal")
+            error = ServiceError(
+                f"the request failed ({error!r}): please report this, with the daemon's log", "internal"
+            )
         cause = cause_of(error)
         self.rejections[cause] += 1
         if (count := self.rejections[cause]) & (count - 1) == 0:

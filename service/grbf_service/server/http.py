@@ -22,7 +22,9 @@ class _Collector(Collector):
         return self._read()
 
 
-def start(host: str, port: int, collect: Callable[[], Iterable[Metric]], trouble: Callable[[], str]) -> ThreadingHTTPServer:
+def start(
+    host: str, port: int, collect: Callable[[], Iterable[Metric]], trouble: Callable[[], str]
+) -> ThreadingHTTPServer:
     """Serve on a thread. `trouble` says why the daemon is not ready, or returns nothing."""
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)

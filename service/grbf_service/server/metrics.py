@@ -3,7 +3,7 @@
 import bisect
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import get_args
 
@@ -49,7 +49,7 @@ class Reading:
     """What a scrape needs, copied while the loop is held."""
 
     tally: Tally
-    totals: dict[str, tuple[str, float]]
+    totals: Mapping[str, tuple[str, float]]
     opened: Counter[str]
     alerts: list[Alert]
     statuses: list[Status]

@@ -131,7 +131,9 @@ class Sockets:
         try:
             socket.bind(f"tcp://[{host}]:{port}" if ":" in host else f"tcp://{host}:{port}")
         except zmq.ZMQError as error:
-            raise ServiceError(f"cannot listen on {host}:{port} ({zmq.strerror(error.errno)}): try another --port") from None
+            raise ServiceError(
+                f"cannot listen on {host}:{port} ({zmq.strerror(error.errno or 0)}): try another --port"
+            ) from None
         return socket
 
     def _subscribe(self, address: str) -> zmq.Socket[bytes]:

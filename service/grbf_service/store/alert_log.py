@@ -52,7 +52,9 @@ class AlertLog:
     def newest(self, pattern: str, limit: int) -> list[Alert]:
         rows = self._database.read("SELECT DISTINCT key FROM alerts")
         keys = msgspec.json.encode([key for (key,) in rows if config.matches(key, pattern)]).decode()
-        return self._select("alerts WHERE key IN (SELECT value FROM json_each(?)) ORDER BY rowid DESC LIMIT ?", keys, limit)
+        return self._select(
+            "alerts WHERE key IN (SELECT value FROM json_each(?)) ORDER BY rowid DESC LIMIT ?", keys, limit
+        )
 
     def kin(self, alert: Alert) -> list[Alert]:
         """The alert, and the latest of those that looked like it."""

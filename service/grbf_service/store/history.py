@@ -91,7 +91,9 @@ class History:
                 sql = "INSERT INTO history VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, 0)"
                 chunk = self._database.write(sql, key, *span, now, rows.nbytes)
                 data = rows.astype("<f8", copy=False).tobytes()
-                self._database.write("INSERT INTO samples VALUES (?, ?, ?)", chunk, msgspec.msgpack.encode(features), data)
+                self._database.write(
+                    "INSERT INTO samples VALUES (?, ?, ?)", chunk, msgspec.msgpack.encode(features), data
+                )
                 self._sizes[0] += rows.nbytes
 
     def read(self, key: str, column: int, low: float, high: float) -> Table:

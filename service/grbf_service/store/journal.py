@@ -1,6 +1,6 @@
 """The journal: every message that changed a key, one entry for each commit."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
@@ -24,7 +24,7 @@ class Journal:
         self.position = self._database.write("INSERT INTO journal (data) VALUES (?)", data)
         self.fresh_bytes += len(data)
 
-    def entries(self, after: int, until: int) -> Iterator[tuple[int, list[Message]]]:
+    def entries(self, after: int, until: int) -> Iterator[tuple[int, Sequence[Message]]]:
         query = "SELECT position, data FROM journal WHERE position > ? AND position <= ? ORDER BY position LIMIT 16"
         while rows := self._database.read(query, after, until):
             for after, data in rows:

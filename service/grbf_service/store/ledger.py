@@ -42,4 +42,6 @@ class Ledger:
 
     def prune(self, now: float) -> None:
         excess = self._database.read(f"SELECT seen FROM clients ORDER BY seen DESC LIMIT 1 OFFSET {MOST_CLIENTS}")
-        self._database.write("DELETE FROM clients WHERE seen <= ?", max([now - KEPT_SECONDS, *(row[0] for row in excess)]))
+        self._database.write(
+            "DELETE FROM clients WHERE seen <= ?", max([now - KEPT_SECONDS, *(row[0] for row in excess)])
+        )

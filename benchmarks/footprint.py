@@ -1,0 +1,111 @@
+"""Memory for each key, delays at 10,000 keys, start-up times, and how the kernels use the processor."""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+import tables
+import workloads
+from grbf_client import Client
+from grbf_service.server import child
+
+FLEET = 10_000
+FLAGS = "--warm-up", "1500", "--silent-after", "never"
+INSPECT = """
+from grbf_service import compiling
+from grbf_stream.kernels import classifier
+compiling.warm_up()
+print(*classifier.run.inspect_asm().values())
+"""
+
+
+def run(folder):
+    with tempfile.TemporaryDirectory() as name:
+        rows = [*_starts(Path(name)), *_wide_key(Path(name)), *_fleet(Path(name))]
+    tables.show(["what", "measured"], rows)
+
+
+def _starts(scratch):
+    command = [sys.executable, "-m", "grbf_service", "--help"]
+    seconds = min(tables.seconds(lambda: subprocess.run(command, check=True, capture_output=True)) for _ in range(5))
+    yield "`grbf --help`", f"{seconds:.2f} s"
+    started = time.perf_counter()
+    cold = os.environ | {"NUMBA_CACHE_DIR": str(scratch / "cache")}
+    code = subprocess.run([sys.executable, "-c", INSPECT], env=cold, check=True, capture_output=True, text=True).stdout
+    yield "the first compilation", f"{time.perf_counter() - started:.0f} s"
+    packed, scalar = (
+        len(re.findall(rf"\tv?(?:fn?m(?:add|sub)\d+|mul|add|sub){kind}\t", code)) for kind in ("p[sd]", "s[sd]")
+    )
+    yield (
+        "floating-point instructions in the classifier's code that are vector ones",
+        f"{packed / max(packed + scalar, 1):.0%}",
+    )
+    for _ in range(2):
+        started = time.perf_counter()
+        with child.serve(scratch / "empty"):
+            seconds = time.perf_counter() - started
+    yield "a daemon's start with a warm cache", f"{seconds:.1f} s"
+
+
+def _resident(daemon):
+    return psutil.Process(daemon.process.pid).memory_info().rss
+
+
+def _wide_key(scratch):
+    rows, names, labels = workloads.stream(30_000, 256, 60)
+    with child.serve(scratch / "wide", *FLAGS) as daemon, Client(daemon.address) as client:
+        sizes = []
+        for key in range(8):
+            client.publish_many(f"wide-{key}", rows, names, labels)
+            client.flush()
+            sizes.append(_resident(daemon))
+    yield "a labelled key of 256 features and 60 classes", f"{(sizes[-1] - sizes[1]) / 6 / 2**20:.1f} MiB"
+
+
+def _fleet(scratch):
+    rows, names, _ = workloads.stream(2000, 16, 10)
+    x = dict(zip(names, rows[0].tolist(), strict=True))
+    with child.serve(scratch / "fleet", *FLAGS) as daemon, Client(daemon.address, timeout=600) as client:
+        empty = _resident(daemon)
+        for name, part in (("a new key", rows[:1]), ("a full unlabelled key", rows[1:])):
+            for key in range(FLEET):
+                client.publish_many(f"pump-{key}", part, names)
+            client.flush()
+            yield f"{name} of 16 features", f"{(_resident(daemon) - empty) / FLEET / 1024:.0f} KiB"
+        yield f"the daemon with {FLEET:,} such keys", f"{_resident(daemon) / 2**30:.2f} GiB"
+        scraper = threading.Thread(target=lambda: [daemon.get("/metrics") for _ in range(10)])
+        delays = []
+        scraper.start()
+        while scraper.is_alive():
+            delays.append(tables.seconds(lambda: client.predict("pump-0", x)))
+        yield "the slowest answer during ten scrapes", f"{1000 * max(delays):.0f} ms"
+        yield (
+            "the slowest answer during a round of snapshots",
+            f"{1000 * _during_snapshots(daemon, client, rows, names, x):.0f} ms",
+        )
+
+
+def _during_snapshots(daemon, client, rows, names, x):
+    """Feed every key until the journal's size falls, which is when a round begins, and then only ask."""
+
+    def journal():
+        return float(re.search(r"^grbf_journal_bytes (.*)", daemon.get("/metrics")[1], re.MULTILINE)[1])
+
+    before, key = journal(), 0
+    while (now := journal()) >= before:
+        for key in range(key, key + 500):  # noqa: B020
+            client.publish_many(f"pump-{key % FLEET}", rows[:500], names)
+        client.flush()
+        before = now
+    deadline, delays = time.monotonic() + 8, []
+    while time.monotonic() < deadline:
+        delays.append(tables.seconds(lambda: client.predict("pump-0", x)))
+    return np.max(delays)
