@@ -41,13 +41,9 @@ def _starts(scratch):
     cold = os.environ | {"NUMBA_CACHE_DIR": str(scratch / "cache")}
     code = subprocess.run([sys.executable, "-c", INSPECT], env=cold, check=True, capture_output=True, text=True).stdout
     yield "the first compilation", f"{time.perf_counter() - started:.0f} s"
-    packed, scalar = (
-        len(re.findall(rf"\tv?(?:fn?m(?:add|sub)\d+|mul|add|sub){kind}\t", code)) for kind in ("p[sd]", "s[sd]")
-    )
-    yield (
-        "floating-point instructions in the classifier's code that are vector ones",
-        f"{packed / max(packed + scalar, 1):.0%}",
-    )
+    arithmetic = Counter(re.findall(r"\tv?(?:fn?m(?:add|sub)\d+|mul|add|sub)([ps])[sd]\t", code))
+    share = arithmetic["p"] / max(arithmetic.total(), 1)
+    yield "vector instructions among the classifier's adds and multiplies (x86)", f"{share:.0%}"
     for _ in range(2):
         started = time.perf_counter()
         with child.serve(scratch / "empty"):

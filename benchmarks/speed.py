@@ -89,6 +89,7 @@ def _library(folder):
     for stream in streams.labelled(folder):
         xs, labels = stream.samples(), stream.labels.tolist()
         ratios[stream.name] = _classifying(GRBFClassifier(), xs, labels) / _forests(xs, labels)[0]
+    print("Times the faster of AMF and ARF:", ", ".join(f"{name} {ratio:.1f}" for name, ratio in ratios.items()))
     least = min(ratios, key=ratios.get)
     summary = f"{tables.geometric_mean(list(ratios.values())):.1f}; least {ratios[least]:.1f} ({least})"
     return [*table, [f"predict + learn, {len(ratios)} real streams", "", "the faster of AMF and ARF", summary]]

@@ -34,7 +34,7 @@ class Roles:
         named = {"time": " + ".join(self.time), "key": self.key, "label": self.label, "tag": self.tag}
         lines = [f"{role}: {name}" for role, name in named.items() if name]
         shown = ", ".join(self.features[:12]) + ", …" * (len(self.features) > 12)
-        lines.append(f"value: {shown}" if self.tag else f"{len(self.features)} features: {shown}")
+        lines.append(f"value: {shown}" if self.tag else f"features ({len(self.features)}): {shown}")
         lines += [f"quality: {', '.join(dict.fromkeys(self.qualities.values()))}"] if self.qualities else []
         return lines + [f"left out: {name} ({reason})" for name, reason in self.left_out.items()]
 

@@ -91,7 +91,8 @@ class Job:
 
     def _pass_on(self, engine: Engine, on_alert: Callable[[Alert], None]) -> None:
         events = engine.commit() if isinstance(engine, DurableEngine) else engine.take_events()
-        for alert in sorted(events, key=lambda alert: alert.time or 0.0) if len(engine.keys) > 1 else events:
+        is_mixed = len(engine.keys) > 1 or any(alert.kind == "silent" for alert in events)
+        for alert in sorted(events, key=lambda alert: alert.time or 0.0) if is_mixed else events:
             if alert.id in self.alerts or len(self.alerts) < MOST_ALERTS:
                 self.alerts[alert.id] = max(
                     alert, self.alerts.get(alert.id, alert), key=lambda a: (not a.is_open, a.sample)

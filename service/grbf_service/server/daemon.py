@@ -202,7 +202,9 @@ class Daemon:
                 ),
             }
             alerts, tally = list(engine.log.open.values()), copy.deepcopy(self._tally)
-            reading = metrics.Reading(tally, totals, engine.log.opened.copy(), alerts, [])
+            reading = metrics.Reading(
+                tally, totals, engine.log.opened.copy(), alerts, engine.log.brief(time.time()), []
+            )
         for start in range(0, len(keys), 100):
             with self._lock:
                 part = keys[start : start + 100] if self._is_ready else []

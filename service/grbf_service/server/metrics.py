@@ -52,6 +52,7 @@ class Reading:
     totals: Mapping[str, tuple[str, float]]
     opened: Counter[str]
     alerts: list[Alert]
+    brief: list[Alert]  # closed, but still shown
     statuses: list[Status]
 
 
@@ -96,7 +97,7 @@ def _alerts(reading: Reading) -> Iterator[Metric]:
     each = GaugeMetricFamily("grbf_alert_pages", "1 for an open alert that pages, 0 for another.", labels=["key", "id"])
     about = ["key", "id", "kind", "severity", "label", "summary"]
     details = GaugeMetricFamily("grbf_alert_info", "An open alert's details.", labels=about)
-    for alert in sorted(reading.alerts, key=lambda alert: not alert.pages)[:MOST_ALERTS]:
+    for alert in sorted(reading.alerts + reading.brief, key=lambda alert: not alert.pages)[:MOST_ALERTS]:
         each.add_metric([alert.key, alert.id], alert.pages)
         label = "" if alert.label is None else str(alert.label)
         details.add_metric([alert.key, alert.id, alert.kind, alert.severity, label, alert.message[:500]], 1)

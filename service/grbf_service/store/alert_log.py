@@ -13,6 +13,7 @@ from grbf_wire.events import Alert
 
 KEPT_SECONDS = 365 * 86400
 KEPT_EVENTS = 1_000_000
+LEAST_SHOWN = 30.0  # seconds
 PAGE = 500
 
 
@@ -22,6 +23,7 @@ class AlertLog:
         self.name = database.get("log", str, "")
         self.latest: int = (database.read("SELECT seq FROM sqlite_sequence WHERE name = 'events'") or [[0]])[0][0]
         self.open = {alert.id: alert for alert in self._select("alerts WHERE is_open")}
+        self._young: dict[str, tuple[float, Alert]] = {}  # when each opened, and how it last stood while open
         self.opened: Counter[str] = Counter()  # by kind, since this process started
 
     def append(self, alert: Alert, now: float) -> Alert:
@@ -36,10 +38,19 @@ class AlertLog:
             *(alert.id, alert.key, alert.group, *span, alert.is_open, now, data),
         )
         self.opened[alert.kind] += alert.event == "opened"
+        if alert.event == "opened" or (alert.is_open and alert.id in self._young):
+            self._young[alert.id] = self._young.get(alert.id, (now,))[0], alert
+        while self._young and self._young[oldest := next(iter(self._young))][0] < now - LEAST_SHOWN:
+            del self._young[oldest]
         self.open[alert.id] = alert
         if not alert.is_open:
             del self.open[alert.id]
         return alert
+
+    def brief(self, now: float) -> list[Alert]:
+        """Those that have closed so soon after opening that a scrape could have missed them."""
+        young = self._young.values()
+        return [alert for opened, alert in young if opened > now - LEAST_SHOWN and alert.id not in self.open]
 
     def after(self, offset: int) -> list[Alert]:
         return self._select(f"events WHERE offset > ? ORDER BY offset LIMIT {PAGE}", offset)
