@@ -27,7 +27,8 @@ def blocks(page, languages, port=5570):
     "page", ["README.md", "docs/clients.md", "docs/protocol.md", "docs/river.md", "docs/classic.md"]
 )
 def test_python_examples(daemon, page):
-    assert (examples := blocks(page, "python", daemon.port))
+    examples = blocks(page, "python", daemon.port)
+    assert examples
     subprocess.run([sys.executable, "-c", "\n".join(code for _, code in examples)], check=True, timeout=200)
 
 
