@@ -36,14 +36,17 @@ def _plain(value: Any) -> Any:
 class Channel:
     def __init__(self, address: str, credentials: sockets.CredentialsPath, timeout: float | None) -> None:
         self._address, self._timeout = address, timeout
-        self._socket = sockets.connect(zmq.DEALER, address, credentials)
-        self._socket.rcvtimeo = 100
+        self._credentials = credentials
+        self._socket = self._connect()
         self._encode = msgspec.msgpack.Encoder(enc_hook=_plain).encode
         self._decode = msgspec.msgpack.Decoder(AnyReply).decode
         self._waiting: deque[bytes] = deque()
         self._waiting_bytes = self._queries = self._probes = self._probe = self._probe_covers = 0
         self._name, self._acked, self._noted = uuid.uuid4().hex[:16], 0, 0
-        self._outcomes: dict[int, Done | Refusal] = {}
+        self._done: Done | None = None
+        self._refusal: Refusal | None = None  # the first since the last flush
+        self._warned_of: Refusal | None = None
+        self._refusals = 0
         self._answer: Reply | None = None
         self._problem: Refusal | None = None
         self._was_reached = self._has_warned = False
@@ -75,9 +78,8 @@ class Channel:
         self.flush()
         self.send(kind, *fields, **named)
         self.flush()
-        outcome = self._outcomes.popitem()[1]
-        assert isinstance(outcome, Done)
-        return outcome
+        assert self._done
+        return self._done
 
     def ask(self, kind: Callable[..., Query], *fields: Any, **named: Any) -> Any:
         """The answer to a query, which sees all that was sent before it."""
@@ -91,11 +93,15 @@ class Channel:
         return self._answer
 
     def raise_refusals(self) -> None:
-        refusals = [outcome for outcome in self._outcomes.values() if isinstance(outcome, Refusal)]
-        if refusals:
-            self._outcomes.clear()
-            more = f" ({len(refusals) - 1} more requests were refused)" if len(refusals) > 1 else ""
-            raise Refused(refusals[0].message + more, refusals[0].cause)
+        if refusal := self._refusal:
+            more = f" ({self._refusals - 1} more requests were refused)" if self._refusals > 1 else ""
+            self._refusal, self._refusals = None, 0
+            raise Refused(refusal.message + more, refusal.cause)
+
+    def _connect(self) -> zmq.Socket[bytes]:
+        socket = sockets.connect(zmq.DEALER, self._address, self._credentials)
+        socket.rcvtimeo = 100
+        return socket
 
     def _frame(self, request: Request) -> bytes:
         try:
@@ -117,6 +123,9 @@ class Channel:
         self._receive(may_wait=False)
         self._wait(self._has_room)
         now = self._looked = time.monotonic()
+        if self._refusal and self._refusal is not self._warned_of:
+            _log.warning("a request was refused, and the next flush will say so: %s", self._refusal.message)
+            self._warned_of = self._refusal
         if self._waiting and min(now - self._progressed, now - self._probed) > PROBE_AFTER:
             self._send_probe(now)
             if now - self._progressed > self._patience():
@@ -186,7 +195,11 @@ class Channel:
             self._send_probe(time.monotonic())
             return
         self._noted = ack.noted
-        self._outcomes.update({outcome.seq: outcome for outcome in ack.outcomes if outcome.seq > self._acked})
+        for outcome in ack.outcomes:
+            if isinstance(outcome, Done):
+                self._done = outcome
+            elif outcome.seq > self._acked:
+                self._refusal, self._refusals = self._refusal or outcome, self._refusals + 1
         while self._acked < ack.seq and self._waiting:
             self._waiting_bytes -= len(self._waiting.popleft())
             self._acked += 1
@@ -200,6 +213,8 @@ class Channel:
 
     def _renumber(self) -> None:
         """The daemon has another state folder now, and never heard of this client."""
+        self._socket.close()  # so that no answer to the old name is taken for one to the new
+        self._socket = self._connect()
         self._name, self._acked, self._noted, self._probe = uuid.uuid4().hex[:16], 0, 0, 0
         for place, frame in enumerate(list(self._waiting)):
             renumbered = msgspec.msgpack.decode(frame) | {"client": self._name, "seq": place + 1}

@@ -47,6 +47,7 @@ class Subscriber:
             self._socket.subscribe(b"result/" if set(keys) & set("*?[") else topic("result", keys))
         self._decode = msgspec.msgpack.Decoder(Alert | Results).decode
         self._ready: deque[Alert | Result] = deque()
+        self._open: set[str] = set()  # a silent group's alert is followed to its end, even once our key is back
         self._look_at = 0.0
         if after is None:
             self._read_log()
@@ -106,6 +107,9 @@ class Subscriber:
         if is_another_log:
             self._offset = 0
             return
-        self._ready.extend(alert for alert in page.alerts if self._wants(alert.key, *alert.keys))
+        for alert in page.alerts:
+            if alert.id in self._open or self._wants(alert.key, *alert.keys):
+                self._ready.append(alert)
+                (self._open.add if alert.is_open else self._open.discard)(alert.id)
         self._offset = page.alerts[-1].offset if page.alerts else page.latest
         self._look_at = 0.0 if self._offset < page.latest else time.monotonic() + LOOK_AFTER

@@ -4,8 +4,10 @@ import asyncio
 import math
 import pickle
 import re
+import signal
 import subprocess
 import sys
+import time
 from datetime import UTC, datetime
 
 import msgpack
@@ -240,3 +242,13 @@ def test_plain_feeds(tmp_path):
             eventually(lambda: len(client.statuses()) == 2)
             assert (client.status("fan").features, client.status("fan").time) == (["rpm"], 1704067200.0)
             assert metric(daemon, "grbf_rejections_total", cause="malformed") == 1
+
+
+def test_a_stalled_daemon_learns_nothing_twice(tmp_path):
+    with child.serve(tmp_path / "state") as daemon, Client(daemon.address) as client:
+        for count in range(1, 3001):
+            client.publish("pump", {"a": float(count)})
+            time.sleep(0.0005)
+            if count in (200, 1800):
+                daemon.process.send_signal(signal.SIGSTOP if count == 200 else signal.SIGCONT)
+        assert client.status("pump").samples == 3000

@@ -233,3 +233,27 @@ def test_keys_that_fall_silent_together_raise_one_alert(client, daemon, key):
         client.flush()
         while (later := eventually(lambda: events.poll(1))).event != "closed":
             assert later.id == alert.id
+
+
+def test_teachings_that_came_with_a_model_keep_apart_and_can_be_undone(client, key, tmp_path):
+    pump = Machine(client, key)
+    taught = client.label("wear", alert=pump.fault(f1=6).id).teaching
+    client.copy_model(key, f"{key}-twin")
+    model = client.export_model(key)
+    assert client.undo(taught).keys == [key, f"{key}-twin"]
+    with child.serve(tmp_path / "state") as other, Client(other.address) as there:
+        there.import_model("fan", model)
+        fan = Machine(there, "fan", warm=False)
+        there.label("leak", alert=fan.fault(f5=6).id)
+        assert [(each.number, each.label) for each in there.status("fan").teachings] == [(1, "wear"), (2, "leak")]
+        there.undo(1)
+        assert (fan.fault(f1=6).label, fan.fault(f5=6).label) == (None, "leak")
+
+
+def test_a_key_that_dies_with_the_daemon_is_still_missed(tmp_path):
+    with child.serve(tmp_path / "state", "--silent-after", "2s") as first, Client(first.address) as client:
+        client.publish("pump", {"a": 1.0})
+        client.flush()
+        first.process.kill(), first.process.wait()
+        with child.serve(tmp_path / "state", "--silent-after", "2s", port=first.port):
+            assert eventually(client.alerts)[0].id == "pump@1-silent"

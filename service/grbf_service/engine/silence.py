@@ -103,8 +103,11 @@ class Silence(Struct):
                 outage.is_changed, outage.alert = True, replace(outage.alert, acknowledged=False)
                 self._join(outage, keys)
                 return []
+        name = f"{keys[0]}@{first.sample}-silent"
+        while name in self.outages:  # the key was deleted, and has got as far again
+            name += "-again"
         alert = Alert(
-            id=f"{keys[0]}@{first.sample}-silent",
+            id=name,
             key=keys[0] if len(keys) == 1 else os.path.commonprefix(keys) + "*",  # noqa: RUF071
             kind="silent",
             severity="warning",

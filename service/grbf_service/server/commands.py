@@ -60,17 +60,19 @@ def _import(engine: DurableEngine, command: requests.Import) -> Done:
     model = command.model if command.source is None else snapshot.dump(queries.monitor_of(engine, command.source))
     assert model is not None
     snapshot.load(command.key, model)
-    _restore(engine, command.key, model, "before import")
+    _restore(engine, command.key, model, "before import", is_foreign=command.source is None)
     return Done([command.key])
 
 
-def _restore(engine: DurableEngine, key: str, model: bytes, reason: str) -> None:
+def _restore(engine: DurableEngine, key: str, model: bytes, reason: str, is_foreign: bool) -> None:
     if key in engine.keys and (key in engine.monitors or engine.load(key)):
         _save_version(engine, key, reason)
     elif key in engine.keys:
         engine.start_over(key)
     engine.prepare(key)
-    engine.apply(messages.Restore(key, model))
+    restored = snapshot.load(key, model)
+    teaching.adopt(engine, restored, is_foreign)
+    engine.apply(messages.Restore(key, snapshot.dump(restored)))
 
 
 def _save_version(engine: DurableEngine, key: str, reason: str) -> None:
@@ -85,7 +87,7 @@ def _control(engine: DurableEngine, command: requests.Control) -> Done:
         for key, number in versions.items():
             snapshot.load(key, engine.snapshots.version(number))
         for key, number in versions.items():
-            _restore(engine, key, engine.snapshots.version(number), "before rollback")
+            _restore(engine, key, engine.snapshots.version(number), "before rollback", is_foreign=False)
         return Done(keys)
     if action == "delete":
         for key in keys:
@@ -105,7 +107,8 @@ def _control(engine: DurableEngine, command: requests.Control) -> Done:
 
 def _change(engine: DurableEngine, key: str, action: str, span: float) -> messages.Message | None:
     monitor = engine.prepare(key)
-    now = engine.silence.time_of(key) or monitor.life.latest or time.time()
+    known = [each for each in (engine.silence.time_of(key), monitor.life.latest) if each is not None]
+    now = max(known) if known else time.time()
     change = {
         "end-warm-up": messages.EndWarmUp(key),
         "mute": messages.Mute(key, now + span),

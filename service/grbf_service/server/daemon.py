@@ -63,8 +63,7 @@ class Daemon:
             server = http.start(options.http_bind, options.port + HTTP_OFFSET, self._collect, self._trouble)
             stack.callback(server.server_close)
             stack.callback(server.shutdown)
-            # A scrape's thread must hand the interpreter back quickly, and the collector must not walk the fleet.
-            sys.setswitchinterval(0.0005)
+            sys.setswitchinterval(0.0005)  # a scrape's thread must hand the interpreter back quickly
             gc.freeze()
             self._is_ready = True
             where, keys = f"{options.bind}:{options.port}", len(self._engine.keys)
@@ -154,6 +153,9 @@ class Daemon:
     def _tick(self, now: float) -> None:
         """Time that the daemon could not listen for, because it was held up or had no disk, is not silence."""
         engine, passed, self._ticked = self._engine, min(now - self._ticked, 2 * TICK), now
+        # Models hold no cycles, and a collection that walks a whole fleet's takes a second.
+        gc.collect()
+        gc.freeze()
         if self._sockets.doorman:
             self._sockets.doorman.reload()
         if not self._desk.problem:

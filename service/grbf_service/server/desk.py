@@ -28,13 +28,17 @@ class Desk:
         self.problem: StorageError | None = None  # while this is set, nothing is taken
         self._replies: list[tuple[Route, Reply]] = []
         self._acks: dict[str, tuple[Route, Ack]] = {}  # one for each numbered client
+        self._syncs: list[tuple[Route, str, requests.Sync]] = []
         self._arrival = 0.0
+        self._current: tuple[Route, int | None] = (), None  # an unnumbered request, while it is being handled
         self.has_answer = False  # to a query, which someone is waiting for
 
     @property
     def unanswered(self) -> list[tuple[Route, bool, int]]:
         """Who is waiting on this turn: the route, whether it is a numbered client, and the request's number."""
         numbered = [(route, True, 0) for route, _ in self._acks.values()]
+        route, seq = self._current
+        numbered += [] if seq is None else [(route, False, seq)]
         return numbered + [(route, False, reply.seq) for route, reply in self._replies]
 
     def receive(self, route: Route, peer: Peer, data: object, now: float) -> None:
@@ -48,6 +52,7 @@ class Desk:
     def take(self, route: Route, peer: Peer, request: Envelope, now: float, fault: Exception | None = None) -> None:
         """`fault` is why the request is already known to be refused."""
         client = peer.name + request.client if request.client and route else ""
+        self._current = route, request.seq if route and not client else None
         if isinstance(request, requests.Query):
             self._answer(route, peer, request)
         elif not client or self._is_next(route, client, request.seq):
@@ -63,6 +68,7 @@ class Desk:
                 outcome = self._refusal(error)
             if outcome or not client:
                 self._report(sender, outcome)
+        self._current = route, None
 
     def finish(self) -> list[tuple[Route, Reply]]:
         """Apply what is waiting. The replies may be sent once the engine has committed."""
@@ -75,11 +81,16 @@ class Desk:
         for client, (_, ack) in self._acks.items():
             account = self.engine.ledger.account(client)
             ack.seq, ack.noted = account.seq, account.noted
+        # A sync is answered last and as of now, since a number that fell would mean that the state was replaced.
+        for route, client, sync in self._syncs:
+            account = self.engine.ledger.account(client)
+            outcomes = [outcome for outcome in account.outcomes if outcome.seq > sync.after]
+            self._replies.append((route, Ack(outcomes, account.noted, sync=sync.seq, seq=account.seq)))
         return [*self._acks.values(), *self._replies]
 
     def clear(self) -> None:
         """Begin the next turn."""
-        self._replies, self._acks, self.has_answer = [], {}, False
+        self._replies, self._acks, self._syncs, self.has_answer = [], {}, [], False
         self.intake.scored.clear()
 
     def _is_next(self, route: Route, client: str, seq: int) -> bool:
@@ -113,13 +124,11 @@ class Desk:
         return None
 
     def _answer(self, route: Route, peer: Peer, query: requests.Query) -> None:
+        if isinstance(query, requests.Sync):
+            self._syncs.append((route, peer.name + query.of, query))
+            return
         self.intake.drain()
         try:
-            if isinstance(query, requests.Sync):
-                account = self.engine.ledger.account(peer.name + query.of)
-                outcomes = [outcome for outcome in account.outcomes if outcome.seq > query.after]
-                self._replies.append((route, Ack(outcomes, account.noted, sync=query.seq, seq=account.seq)))
-                return
             if isinstance(query, requests.Export | requests.GetHistory):
                 _require_operator(peer)
             self.engine.log_events()

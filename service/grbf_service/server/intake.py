@@ -25,7 +25,7 @@ class Intake:
         self._engine = engine
         self._waiting: dict[str, Waiting] = {}
         self.scored: list[tuple[str, Scored]] = []  # since the caller last cleared it
-        self.failed: list[tuple[Sender, ServiceError]] = []  # the senders of waiting samples that were not taken
+        self.failed: list[tuple[Sender, Exception]] = []  # the senders of waiting samples that were not taken
 
     def publish(self, request: Publish, arrival: float, sender: Sender) -> None:
         key, x, label = request.key, request.x, request.label
@@ -84,7 +84,7 @@ class Intake:
             self._take(Samples(key, None, b"".join(rows), stamps, labels if is_labelled else None))
         except StorageError:
             raise
-        except ServiceError as error:
+        except Exception as error:
             self.failed += [(sender, error) for sender in senders]
 
     def _take(self, samples: Samples) -> None:

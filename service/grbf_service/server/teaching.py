@@ -6,6 +6,7 @@ import msgspec
 import numpy as np
 
 from grbf_service.engine import episodes, messages, operations, scored
+from grbf_service.engine.monitor import Monitor
 from grbf_service.engine.scored import Table
 from grbf_service.errors import ServiceError
 from grbf_service.server import queries
@@ -57,6 +58,21 @@ def undo(engine: DurableEngine, number: int | None) -> Done:
     engine.events += [episodes.named(alert, None, False) for alert in engine.log.among(record.renamed)]
     engine.database.write("DELETE FROM teachings WHERE number = ?", number)
     return Done(keys, number)
+
+
+def adopt(engine: DurableEngine, monitor: Monitor, is_foreign: bool) -> None:
+    """Put a restored model's teachings on record, so that they can be undone. Another store's get new numbers."""
+    watch, numbers = monitor.models.watch, {0: 0}
+    for number in watch.lessons:
+        found = [] if is_foreign else engine.database.read("SELECT data FROM teachings WHERE number = ?", number)
+        record = engine.database.decode(found[0][0], Record) if found else Record([], [])
+        record.keys = list(dict.fromkeys([*record.keys, monitor.key]))
+        values = None if is_foreign else number, msgspec.msgpack.encode(record)
+        numbers[number] = engine.database.write("REPLACE INTO teachings VALUES (?, ?)", *values)
+    watch.lessons = {numbers[number]: lesson for number, lesson in watch.lessons.items()}
+    watch.state.reference.lesson[:] = [numbers.get(number, 0) for number in watch.state.reference.lesson.tolist()]
+    for group in monitor.life.episodes.groups:
+        group.teaching = numbers.get(group.teaching, 0)
 
 
 def _look_up(engine: DurableEngine, request: requests.Teach) -> tuple[str, Alert | None, Table]:

@@ -22,7 +22,7 @@ class Chores:
         self._doing: Iterator[None] | None = None
         self._round_at = self._swept_at = time.monotonic()
         self._journal_limit = LEAST_JOURNAL
-        self.resident_bytes = 0
+        self._pulses_position = engine.journal.position  # when what is known of each key's gaps was last written
 
     @property
     def is_busy(self) -> bool:
@@ -86,6 +86,9 @@ class Chores:
     def _sweep(self) -> Iterator[None]:
         engine, now = self._engine, time.time()
         self._swept_at = time.monotonic()
+        if engine.journal.position != self._pulses_position:
+            self._pulses_position = engine.journal.position
+            engine.database.put("silence", engine.silence)
         for key in engine.history.waiting_keys if engine.history.waiting_bytes > MOST_WAITING else ():
             engine.history.write(key, now)
             yield
@@ -101,4 +104,3 @@ class Chores:
                     engine.save(monitor.key)
                 del engine.monitors[monitor.key]
             yield
-        self.resident_bytes = resident

@@ -4,12 +4,14 @@ import logging
 import time
 from collections.abc import Collection
 
+from msgspec.structs import replace
+
 from grbf_service.config import SettingsBook
 from grbf_service.engine import messages, snapshot
 from grbf_service.engine.engine import MOST_KEYS, Engine
 from grbf_service.engine.monitor import Monitor
 from grbf_service.engine.scored import Scored
-from grbf_service.engine.silence import Silence
+from grbf_service.engine.silence import Pulse, Silence
 from grbf_service.engine.status import status_of
 from grbf_service.errors import EXPECTED, ServiceError
 from grbf_service.store.alert_log import AlertLog
@@ -133,6 +135,7 @@ class DurableEngine(Engine):
 
     def start_over(self, key: str) -> None:
         """Give a key whose snapshots are all damaged an empty model, ready for one to be restored."""
+        self._close_orphans(key)
         self.snapshots.forget(key, versions_too=False)
         self.history.forget(key)
         del self.damaged[key], self._keys[key]
@@ -146,8 +149,15 @@ class DurableEngine(Engine):
             self.damaged.pop(message.key, None)
             self.history.drop_waiting(message.key)
 
-    def _erase(self, key: str) -> None:
+    def _close_orphans(self, key: str) -> None:
+        """Close the alerts of a key that has no model left to do it."""
         self.log_events()
+        orphans = [alert for alert in self.log.open.values() if alert.key == key and alert.kind != "silent"]
+        self.events += [replace(alert, event="closed", is_open=False) for alert in orphans]
+        self.log_events()
+
+    def _erase(self, key: str) -> None:
+        self._close_orphans(key)
         self.log.forget(key)
         self.snapshots.forget(key, versions_too=True)
         self.history.forget(key)
@@ -173,7 +183,10 @@ class DurableEngine(Engine):
             elif not pulse.alert:
                 pulse.heard = self.silence.now
         for monitor in self.monitors.values():
-            monitor.used = self.silence.now
+            monitor.used, life = self.silence.now, monitor.life
+            if life.samples and not life.is_backfill:
+                pulse = self.silence.pulses.setdefault(monitor.key, Pulse(self.silence.now))
+                pulse.sample, pulse.time, pulse.fixed = life.samples, life.latest, monitor.models.rules.silent_after
 
     def _redo(self, message: messages.Message, stored: int) -> None:
         """Apply a journalled message again. Its alerts were logged with it."""
