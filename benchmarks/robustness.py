@@ -11,7 +11,7 @@ from grbf_stream.kernels import classifier
 from streams import prequential
 
 DRAWS = 5
-LAYERS = ("SLOW", "FINE", "HIDDEN", "SEQUENCE", "LAST_LABEL", "LATELY")
+LAYERS = ("SLOW", "FAST", "FINE", "HIDDEN", "SEQUENCE", "LAST_LABEL", "LATELY")
 
 
 class Without(GRBFClassifier):

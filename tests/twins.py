@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special, stats
 
-from grbf_stream.kernels import exemplars, growth, hidden, landmarks, metric, mixture, pool, sequence
+from grbf_stream.kernels import exemplars, growth, hidden, landmarks, metric, mixture, pool, recent, sequence
 from grbf_stream.kernels.mixture import TAILS
 
 
@@ -90,6 +90,13 @@ def adapted_axes(directions, variances, deviation, rate, pull, target):
     along = directions @ deviation
     q, r = np.linalg.qr((directions + rate * np.outer(along / variances, deviation)).T)
     return (q * np.sign(np.diag(r))).T, (variances + rate * (along**2 - variances + pull * target)) / (1 + rate * pull)
+
+
+def recent_vote(layer, x):
+    covariance = cut(layer.metric.covariance, len(x))
+    squares = np.array([mahalanobis(x - centre, covariance) for centre in cut(layer.centres, len(x))])
+    power = (TAILS + np.isfinite(x).sum()) / 2
+    return np.log(special.softmax(-power * np.log1p(squares / TAILS)) + recent.DOUBT)
 
 
 def exemplar_distances(layer, x, per_spread):

@@ -75,6 +75,7 @@ class Status(Struct, kw_only=True):
     is_muted: bool
     is_frozen: bool
     teachings: list[Teaching]
+    unmatched: list[str] = []  # features that the settings name, and the key lacks
     alerts: list[Alert] = []  # those that are open
 
 

@@ -9,9 +9,10 @@ from river import base
 from river.utils import dataframe
 
 from grbf_stream.errors import InputError
-from grbf_stream.estimators.common import NO_TIME, ONE_TO_ASK, ONE_TO_LEARN, DensityEstimator, with_nones
+from grbf_stream.estimators.common import NO_TIME, ONE_TO_ASK, ONE_TO_LEARN, DensityEstimator, as_frame
 from grbf_stream.kernels.batch import ASK, LEARN, UNLABELLED
 from grbf_stream.kernels.state import Doubles, Ints
+from grbf_stream.models.categories import is_missing
 from grbf_stream.models.classifier import Classes, ClassifierModel
 from grbf_stream.models.fields import Rule
 from grbf_stream.models.lengths import Length
@@ -77,7 +78,7 @@ class GRBFClassifier(DensityEstimator, base.Classifier):
         """Learn a sample, with its label or None. `t` is its time, in seconds or as a datetime."""
         times, label = self._times(t), self._classes.index.get(y)
         if label is None:
-            y = _label(y)
+            y = None if is_missing(y) else y
             new = self._classes.unknown([y])
         packed = self._admit(x)
         if label is None:
@@ -95,8 +96,8 @@ class GRBFClassifier(DensityEstimator, base.Classifier):
 
     def learn_many(self, X: Any, y: Any = None) -> None:
         """`learn_one` for each row of a data frame. Missing labels, or no `y`, leave rows unlabelled."""
-        frame = dataframe.into_frame(X)
-        labels = [None] * len(frame) if y is None else with_nones(dataframe.into_series(y))
+        frame = as_frame(X)
+        labels = [None] * len(frame) if y is None else _labels(y)
         if len(labels) != len(frame):
             raise InputError(f"X has {len(frame)} rows but y has {len(labels)} labels")
         self._classes.unknown(labels)
@@ -107,12 +108,12 @@ class GRBFClassifier(DensityEstimator, base.Classifier):
 
     def predict_proba_many(self, X: Any) -> Any:
         """`predict_proba_one` for each row of a data frame, with a column for each class."""
-        frame = dataframe.into_frame(X)
+        frame = as_frame(X)
         return dataframe.to_native_frame(self._ask(frame), like=frame, columns=self._classes.labels)
 
     def predict_many(self, X: Any) -> Any:
         """`predict_one` for each row of a data frame."""
-        frame, labels = dataframe.into_frame(X), self._classes.labels
+        frame, labels = as_frame(X), self._classes.labels
         found = [labels[k] for k in self._ask(frame).argmax(1).tolist()] if labels else [None] * len(frame)
         return dataframe.to_native_series(found, name=None, like=frame)
 
@@ -141,5 +142,7 @@ class GRBFClassifier(DensityEstimator, base.Classifier):
         self._awaited.clear()
 
 
-def _label(y: Any) -> Any:
-    return None if isinstance(y, float) and math.isnan(y) else y
+def _labels(y: Any) -> list[Any]:
+    labels = y.to_list() if hasattr(y, "to_list") else np.ravel(np.asarray(y, object)).tolist()
+    gaps = {label for label in set(labels) if is_missing(label)}
+    return [None if label in gaps else label for label in labels] if gaps else labels

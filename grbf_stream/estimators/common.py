@@ -6,6 +6,7 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
+import pandas as pd
 from river.utils import dataframe
 
 from grbf_stream.errors import InputError
@@ -43,7 +44,7 @@ class DensityEstimator:
 
     def score_many(self, X: Any) -> Any:
         """`score_one` for each row of a data frame."""
-        frame = dataframe.into_frame(X)
+        frame = as_frame(X)
         scores = self._run_density(self._arrange(frame), ASK)
         return dataframe.to_native_series(scores[:, batch.NOVELTY], name="novelty", like=frame)
 
@@ -117,18 +118,18 @@ class DensityEstimator:
         return scores
 
 
+def as_frame(X: Any) -> nw.DataFrame[Any]:
+    """A data frame of any library. An array's features are named 0, 1 and so on."""
+    try:
+        return dataframe.into_frame(pd.DataFrame(X) if isinstance(X, np.ndarray | list) else X)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"X must be a data frame or a 2-D array: {error}") from None
+
+
 def _is_numeric(frame: nw.DataFrame[Any]) -> bool:
     return all(kind.is_numeric() or kind == nw.Boolean for kind in frame.schema.values())
 
 
 def _samples(frame: nw.DataFrame[Any]) -> Iterator[dict[Any, Any]]:
-    columns = [with_nones(frame.get_column(name)) for name in frame.columns]
+    columns = [frame.get_column(name).to_list() for name in frame.columns]
     return (dict(zip(frame.columns, row, strict=True)) for row in zip(*columns, strict=True))
-
-
-def with_nones(series: nw.Series[Any]) -> list[Any]:
-    """A series' values, with None for each library's own way to say that one is missing."""
-    values = series.to_list()
-    for i in np.flatnonzero(series.is_null().to_numpy()):
-        values[i] = None
-    return values

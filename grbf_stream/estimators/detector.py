@@ -3,9 +3,8 @@
 from typing import Any
 
 from river import base
-from river.utils import dataframe
 
-from grbf_stream.estimators.common import ONE_TO_LEARN, DensityEstimator
+from grbf_stream.estimators.common import ONE_TO_LEARN, DensityEstimator, as_frame
 from grbf_stream.kernels.batch import LEARN
 
 
@@ -42,5 +41,5 @@ class GRBFDetector(DensityEstimator, base.AnomalyDetector):
 
     def learn_many(self, X: Any) -> None:
         """`learn_one` for each row of a data frame."""
-        for _, rows in self._admit_many(dataframe.into_frame(X)):
+        for _, rows in self._admit_many(as_frame(X)):
             self._run_density(rows, LEARN)

@@ -10,6 +10,7 @@ from grbf_stream.kernels import (
     metric,
     mixture,
     pool,
+    recent,
     schedule,
     sequence,
     vectors,
@@ -24,13 +25,14 @@ from grbf_stream.kernels.hidden import Hidden
 from grbf_stream.kernels.lanes import load, log
 from grbf_stream.kernels.mixture import Mixture
 from grbf_stream.kernels.pool import Pool
+from grbf_stream.kernels.recent import Recent
 from grbf_stream.kernels.schedule import Clock, Span
 from grbf_stream.kernels.search import LAST_GROUP
 from grbf_stream.kernels.sequence import Sequence
 from grbf_stream.kernels.state import Doubles, Floats, Ints, State, axis, scratch, table
 
-SLOW, FINE, HIDDEN, SEQUENCE, LAST_LABEL, LATELY = range(6)
-FIRST_WEIGHTS = (0.45, 0.4, 0.2, 0.05, 0.05, 0.05)
+SLOW, FAST, FINE, HIDDEN, SEQUENCE, LAST_LABEL, LATELY = range(7)
+FIRST_WEIGHTS = (0.4, 0.1, 0.4, 0.2, 0.05, 0.05, 0.05)
 
 SHORTLIST = 12
 MOST_NEURONS = 256
@@ -49,6 +51,7 @@ class Classifier(State):
     anneal: Span
     frame: Frame
     slow: Mixture
+    fast: Recent
     fine: Exemplars
     hidden: Hidden
     sequence: Sequence
@@ -79,6 +82,7 @@ def _vote(model: Classifier, row: Doubles) -> None:
     for i in range(slow.listed):
         ballots[SLOW, int(slow.group[slow.shortlist[i]])] += slow.activations[i]
     votes.cast(ballots[SLOW], ballots[SLOW], DOUBT)
+    recent.vote(model.fast, sample, model.known, ballots[FAST])
     exemplars.vote(model.fine, sample, model.per_spread, ballots[FINE])
     hidden.vote(model.hidden, sample, model.middle, model.per_spread, model.known, ballots[HIDDEN])
     sequence.vote(model.sequence, model.known_count, ballots[SEQUENCE])
@@ -90,6 +94,7 @@ def _vote(model: Classifier, row: Doubles) -> None:
 @step
 def _refresh(model: Classifier) -> None:
     growth.refresh(model.slow, model.frame, schedule.progress(model.clock, model.anneal))
+    recent.refresh(model.fast, model.frame, model.known)
 
 
 @step
@@ -103,6 +108,7 @@ def _observe(model: Classifier, row: Doubles) -> None:
         j = sample.readmitted[k]
         mean, variance = sample.mean[j], frame.variance_of(sample, j)
         growth.forget(model.slow, j, mean, variance)
+        recent.forget(model.fast, j, mean, variance, model.known)
         exemplars.forget(model.fine, j, mean)
     if sample.readmissions:
         _refresh(model)
@@ -136,6 +142,7 @@ def _learn_labelled(model: Classifier, label: int) -> None:
     model.known[label] += 1.0
     growth.learn(model.slow, sample, label, Plan(0, LAST_GROUP, MOST_NEURONS, MEMORY, True))
     growth.age(model.slow)
+    recent.learn(model.fast, sample.tame, label, 1.0 * model.known[label])
     exemplars.keep(model.fine, sample.tame, label)
     sequence.learn(model.sequence, label, model.known_count)
     sequence.learn(model.last_label, label, model.known_count)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable, Mapping
+from numbers import Real
 from typing import Any, NamedTuple
 
 from grbf_stream.errors import InputError
@@ -14,8 +15,17 @@ class Category(NamedTuple):
     value: str
 
 
+def is_missing(value: Any) -> bool:
+    """None, NaN, or one of pandas's ways to say so."""
+    return (
+        value is None or type(value).__name__ in ("NAType", "NaTType") or (isinstance(value, Real) and value != value)
+    )
+
+
 def as_numbers(x: Mapping[Any, Any], known: dict[Any, list[str]]) -> tuple[dict[Any, float], list[Category]]:
     """`x` with its text spread over the `known` categories, and the categories that it would add."""
+    if not hasattr(x, "items"):
+        raise InputError(f"a sample must be a dict of features, not a {type(x).__name__}: try dict(enumerate(x))")
     numbers: dict[Any, float] = {}
     new = []
     for name, value in x.items():
@@ -27,7 +37,7 @@ def as_numbers(x: Mapping[Any, Any], known: dict[Any, list[str]]) -> tuple[dict[
                 new.append(Category(name, value))
         else:
             try:
-                numbers[name] = math.nan if value is None else float(value)
+                numbers[name] = math.nan if is_missing(value) else float(value)
             except (TypeError, ValueError, OverflowError) as error:
                 raise InputError(f"the feature {name!r} must be a number, text or None: {error}") from None
     return numbers, new

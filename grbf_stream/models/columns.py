@@ -46,7 +46,7 @@ class Columns:
         if self._values and len(x) == len(self.names):
             try:
                 return self._pack(*self._values(x))
-            except (KeyError, struct.error, OverflowError):
+            except (LookupError, TypeError, struct.error, OverflowError):
                 pass
         return None
 

@@ -62,8 +62,12 @@ class Examples:
 
 
 def filled(values: Doubles) -> Doubles:
-    """`values` (n, D) with each column's median in its gaps, or 0 where it has no values."""
+    """`values` (n, D) with each column's gaps filled from its own values, which keeps its spread; or else with 0."""
     gaps = ~np.isfinite(values)
     if not gaps.any():
         return values
-    return np.where(gaps, np.ma.median(np.ma.array(values, mask=gaps), axis=0).filled(0.0), values)
+    values = values.copy()
+    for j in np.flatnonzero(gaps.any(axis=0)):
+        known, count = values[~gaps[:, j], j], gaps[:, j].sum()
+        values[gaps[:, j], j] = known[np.linspace(0, len(known) - 1, count).round().astype(int)] if len(known) else 0.0
+    return values

@@ -51,8 +51,11 @@ def explain(ref: Reference, state: int, covariance: Doubles, row: Doubles, named
         single = _View(middle, z, _inverse(covariance))
         deciding = _View(middle, present + averages[scale], whiteners[scale] @ whiteners[scale].T)
     else:
-        within = ref.mixture.metric.covariance[:, :size].astype(float)
-        single = deciding = _View(ref.mixture.centres[ref.winner[state], :size].astype(float), z, _inverse(within))
+        single = deciding = _View(middle, z, _inverse(covariance))
+        if single.offsets @ single.given([]) @ single.offsets < size + PLAIN**2:
+            # The sample lies between the known levels, so only its nearest neuron can say what is odd.
+            within = ref.mixture.metric.covariance[:, :size].astype(float)
+            single = deciding = _View(ref.mixture.centres[ref.winner[state], :size].astype(float), z, _inverse(within))
     origin = view.origin + view.context @ view.slopes
     limit, known = ref.limit[state, scale if is_shift else FAST], np.flatnonzero(np.isin(view.columns, named)).tolist()
     if is_shift and known and scale == FAST and levels[SLOW] > 1.0:

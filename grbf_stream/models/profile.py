@@ -1,5 +1,6 @@
 """How a state's moving averages behave when all is well. All values are standardised."""
 
+import itertools
 import math
 from dataclasses import dataclass
 from statistics import NormalDist
@@ -14,6 +15,7 @@ from grbf_stream.models.examples import Examples, filled
 LEAST_SHIFT = 0.1  # spreads of slack in every direction: with the threshold, no shift under about 0.7 alerts
 SLOW_WANDER, BRIEF_WANDER, LEAST_BRIEF_WANDER, MOST_WANDER = 2.0, 5.0, 0.15, 8.0
 BRIEF = 400  # samples
+DISTRUST = 2.0  # a relation counts for nothing once it leaves 1 / DISTRUST of a feature's variance unexplained
 PERSISTING = 0.4
 SUSPECT = 0.06  # the share of the warm-up that may be set aside as faulty
 RECURRING = 6  # an oddity that came back this many times is part of normal life
@@ -30,12 +32,12 @@ class Profile:
     reach: Doubles  # (2, D), where offsets from the middle are clipped
 
 
-def fit(examples: Examples, slack: Doubles, rate: float, prior: Doubles | None = None) -> Profile:
-    """`slack` is added to each average's spread; `rate` is false alerts a sample; `prior` steadies a few rows."""
+def fit(examples: Examples, slack: Doubles, room: Doubles, rate: float, prior: Doubles | None = None) -> Profile:
+    """`slack` (D,) and `room` (D, D) widen the averages; `rate` is false alerts a sample; `prior` steadies few rows."""
     rows = filled(examples.rows)
     middle, offsets = _offsets(examples)
     covariance = _covariance(rows, slack, prior)
-    spreads, usual, limit, extra = [], [], [], np.diag(slack**2)
+    spreads, usual, limit, extra = [], [], [], np.diag(slack**2) + room
     for gain, averages in zip(GAINS, offsets, strict=True):
         floor = gain / (2 - gain) + LEAST_SHIFT**2 + 2 / examples.count
         spreads.append(_spread(averages, covariance, floor) + extra)
@@ -69,13 +71,14 @@ def extrapolate(values: Doubles, rate: float, least_slope: float) -> float:
 
 
 def wander(examples: Examples) -> Doubles:
-    """How far each feature may stray beyond what was seen.
+    """How far the features may stray beyond what was seen, as a covariance.
 
     Real sensors wander. A feature earns room by moving as slowly as the whole warm-up ran, and in a brief warm-up
     by any persistence at all. The room is scaled to the spread within one level, so switching earns little.
+    Features whose relation held from one half of the warm-up to the other may only stray together.
     """
     if len(examples) < ENOUGH:
-        return np.zeros(examples.rows.shape[1])
+        return np.zeros((examples.rows.shape[1],) * 2)
     rows, fast = filled(examples.rows), filled(examples.averages[0])
     variance = np.maximum(rows.var(axis=0), fast.var(axis=0)) + 1e-12
     quarters = np.array([part.mean(axis=0) for part in np.array_split(fast, 4)])
@@ -86,7 +89,21 @@ def wander(examples: Examples) -> Doubles:
     ordered, third = np.sort(fast, axis=0), len(fast) // 3
     tightest = (ordered[third:] - ordered[:-third]).min(axis=0)  # 0.86 standard deviations, if it is normal
     one_level = np.minimum(tightest / (0.86 * fast.std(axis=0) + 1e-12), 1.0)
-    return np.sqrt(variance) * one_level * np.minimum(room, MOST_WANDER)
+    reach = np.sqrt(variance) * one_level * np.minimum(room, MOST_WANDER)
+    return np.outer(reach, reach) * _lasting_correlation(rows)
+
+
+def _lasting_correlation(rows: Doubles) -> Doubles:
+    """The correlations, shrunk for each feature by how badly one half's regression on the others predicts the other."""
+    spread, errors = np.sqrt(rows.var(axis=0) + 1e-12), []
+    z, none = (rows - rows.mean(axis=0)) / spread, np.zeros(rows.shape[1])
+    for known, other in itertools.permutations(np.array_split(z, 2)):
+        precision = np.linalg.inv(_covariance(known, none, None))
+        errors.append((((other - known.mean(axis=0)) @ precision / np.diag(precision)) ** 2).mean(axis=0))
+    trust = np.sqrt(np.clip(1 - DISTRUST * np.max(errors, axis=0), 0, 1))
+    correlation = z.T @ z / len(z) * np.outer(trust, trust)
+    np.fill_diagonal(correlation, 1.0)
+    return correlation
 
 
 def without_faults(examples: Examples, slack: Doubles, rate: float) -> Examples:

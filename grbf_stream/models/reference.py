@@ -18,7 +18,7 @@ from grbf_stream.models import fields, profile
 from grbf_stream.models.examples import Examples, filled
 
 NEURONS, TAUGHT_NEURONS = 12, 4
-LEAST_VALUES = 8  # that a feature needs in the warm-up to be watched
+LEAST_VALUES = 64  # that a feature needs in the warm-up's draw to be watched, or a quarter of a small one
 LEAST_SLOPE = 0.8
 DISTINCT = 3.0  # log odds by which a class must beat the warm-up on its own rows, to be a state of its own
 
@@ -57,7 +57,7 @@ def fit(warm_up: Sampler, lessons: Sequence[Lesson], cares: Sequence[Care], rate
     blur, slack = _resolution(normal, view, cares)
     normal = profile.without_faults(normal, slack, rate)
     wander = profile.wander(normal)
-    blur, slack = np.hypot(blur, wander), np.hypot(slack, wander)
+    blur = np.linalg.cholesky(wander + np.diag(blur**2 + 1e-6 * np.diag(wander) + 1e-18)).T.astype(float)
     ref = _empty(view.features, 1 + len(lessons), rule)
     ref.attach("standard", view)
     rows = _blurred(normal.rows, blur)
@@ -68,7 +68,7 @@ def fit(warm_up: Sampler, lessons: Sequence[Lesson], cares: Sequence[Care], rate
     optimism = typical - np.median(_grow(ref, rows, 0, rows))
     ref.typical[0], ref.edge = typical, np.quantile(unseen, 1 - tail.EDGE_SHARE) - typical
     ref.spike, ref.to_fault = profile.extrapolate(unseen, rate, LEAST_SLOPE) - typical, -math.log(rate)
-    profiles, used = [profile.fit(normal, slack, rate)], []
+    profiles, used = [profile.fit(normal, slack, wander, rate)], []
     for number, lesson in enumerate(lessons):
         taught, state = Examples.of(lesson.draw, len(cares)).standardised(view), len(profiles)
         rows, neurons = _blurred(taught.rows, blur), ref.mixture.count
@@ -79,8 +79,8 @@ def fit(warm_up: Sampler, lessons: Sequence[Lesson], cares: Sequence[Care], rate
             ref.mixture.count = neurons
             continue
         ref.is_fault[state] = lesson.is_fault
-        own_slack = np.maximum(slack, np.minimum(profile.wander(taught), 1.0))
-        profiles.append(profile.fit(taught, own_slack, rate, profiles[0].covariance))
+        own_slack = np.maximum(slack, np.minimum(np.sqrt(np.diag(profile.wander(taught))), 1.0))
+        profiles.append(profile.fit(taught, own_slack, wander, rate, profiles[0].covariance))
         used.append(number)
     ref.resize(states=len(profiles), neurons=ref.mixture.count)
     for state, fitted in enumerate(profiles):
@@ -89,7 +89,7 @@ def fit(warm_up: Sampler, lessons: Sequence[Lesson], cares: Sequence[Care], rate
 
 
 def _standard(raw: Examples, cares: Sequence[Care]) -> Standard:
-    is_known = np.isfinite(raw.rows).sum(axis=0) >= min(LEAST_VALUES, len(raw))
+    is_known = np.isfinite(raw.rows).sum(axis=0) >= min(LEAST_VALUES, len(raw) / 4)
     is_context = np.array([care.is_context for care in cares])
     columns, contexts = np.flatnonzero(is_known & ~is_context), np.flatnonzero(is_known & is_context)
     rows = filled(raw.rows)
@@ -126,7 +126,7 @@ def _resolution(normal: Examples, view: Standard, cares: Sequence[Care]) -> tupl
 
 
 def _blurred(rows: Doubles, blur: Doubles) -> Doubles:
-    return rows + blur * np.random.RandomState(0).normal(size=rows.shape)
+    return rows + np.random.RandomState(0).normal(size=rows.shape) @ blur
 
 
 def _empty(features: int, states: int, rule: str) -> Reference:

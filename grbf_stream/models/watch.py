@@ -18,6 +18,7 @@ from grbf_stream.models.reference import Care, Lesson
 
 WEEK = 7 * 86400
 LEAST_REST, REST_FACTOR = 10, 5  # a sensor is stuck after this many repeats, and this many times its longest rest
+LEAST_COARSE_REST = 60  # for one that has ever repeated a value, since it will rest for longer on a quiet night
 RESTING = 0.2  # one that repeats more often than this gets four times as long
 
 
@@ -161,6 +162,7 @@ class WatchModel:
         resting = (still.repeats + 1) / (still.values + 2)
         by_chance = math.log(self.rate / 4 / max(still.features, 1)) / np.log(resting)
         limit = np.maximum(REST_FACTOR * still.longest, by_chance) * np.where(resting > RESTING, 4, 1)
+        least = np.where(still.repeats > 0, LEAST_COARSE_REST, LEAST_REST)
         has_changed = still.repeats + 1 < still.values
         is_context = np.array([care.is_context for care in self.policy.cares], bool)
-        still.limit[:] = np.where(has_changed & ~is_context, np.maximum(limit, LEAST_REST), 0)
+        still.limit[:] = np.where(has_changed & ~is_context, np.maximum(limit, least), 0)

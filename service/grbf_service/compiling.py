@@ -10,14 +10,14 @@ from grbf_service.engine import messages
 from grbf_service.engine.engine import Engine
 from grbf_wire.settings import Settings
 
-PATIENCE = 2.0  # seconds after which the kernels are evidently not in the cache
+PATIENCE = 3.0  # seconds after which the kernels are evidently not in the cache
 
 _log = logging.getLogger(__name__)
 
 
 def warm_up() -> None:
     """Take a made-up key through all its stages."""
-    notice = threading.Timer(PATIENCE, _log.info, ["compiling the kernels: this takes about half a minute, once"])
+    notice = threading.Timer(PATIENCE, _log.info, ["preparing the kernels, which takes half a minute the first time"])
     notice.daemon = True
     notice.start()
     engine = Engine(SettingsBook([("*", Settings(warm_up=16))]))

@@ -42,7 +42,7 @@ def fleet(tmp_path_factory, full):
     samples = pd.concat(parts).sort_values("time", ignore_index=True).astype({"label": "str"})
     samples.to_parquet(folder / "all.parquet")
     printed = grbf("replay", folder / "all.parquet", "--warm-up", 1000, "--out", folder / "out.csv")
-    replayed = pd.read_csv(folder / "out.csv", float_precision="round_trip")
+    replayed = pd.read_csv(folder / "out.csv")
     return (
         samples,
         tidy(replayed),

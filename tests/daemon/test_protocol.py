@@ -49,7 +49,7 @@ def test_the_daemon_and_replay_give_the_same_answers(daemon, client, key, tmp_pa
     rows, labels = blobs(1500)
     pd.DataFrame(rows, columns=names(4)).assign(label=labels).to_csv(tmp_path / "rows.csv", index=False)
     grbf("replay", tmp_path / "rows.csv", "--out", tmp_path / "out.csv", "--warm-up", 2000)
-    replayed, predicted = pd.read_csv(tmp_path / "out.csv", float_precision="round_trip"), []
+    replayed, predicted = pd.read_csv(tmp_path / "out.csv"), []
     with Subscriber(daemon.address, keys=key, after=None) as events:
         eventually(lambda: client.publish(f"{key}-other", {"x": 1}) or events.poll(0.3) is None)
         for row, label in zip(rows[:300].tolist(), labels, strict=False):

@@ -69,6 +69,8 @@ FORMS = {
     "offset": LOG.assign(time=TIMES.tz_localize("UTC").tz_convert("Asia/Tokyo")).to_csv(index=False),
     "milliseconds": LOG.assign(time=TIMES.as_unit("ms").astype(int)).to_csv(index=False),
     "date and time": LOG.assign(Date=TIMES.date, time=TIMES.time).to_csv(index=False),
+    "German names": LOG.assign(Datum=TIMES.strftime("%d.%m.%Y"), Uhrzeit=TIMES.time).iloc[:, 1:].to_csv(index=False),
+    "newest first": LOG[::-1].to_csv(index=False),
     "JSON Lines": LOG.to_json(orient="records", lines=True, date_format="iso"),
     "Parquet": parquet(),
 }
@@ -109,6 +111,7 @@ def test_every_form_reads_the_same(tmp_path, monkeypatch, form, block):
         ('{"a": 1}\n{"a": 2,}\n', "line 2 is not JSON", None),
         (gzip.compress(CLEAN.encode())[:-30], "cut short", None),
         (b"PK\x03\x04", "workbook", None),
+        ("time,unit,a\n" + "".join(f"{i // 2},P{i % 2},1.5\n" for i in range(30)), "--key 'unit'", None),
         ("", "empty", None),
         (HEADER, "no rows", None),
     ],

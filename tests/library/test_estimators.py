@@ -192,3 +192,14 @@ def test_batching_predicting_and_pickling_change_no_answer(cuts, seed):
         batched = pickle.loads(pickle.dumps(batched))
     assert batched.predict_proba_many(frame).equals(single.predict_proba_many(frame))
     assert batched.score_many(frame).tolist() == [single.score_one(x) for x in samples(rows)]
+
+
+def test_arrays_and_pandas_gaps():
+    rows, labels = blobs(300)
+    model = GRBFClassifier()
+    model.learn_many(rows, np.array(labels))
+    model.learn_many(rows[:2], pd.Series([pd.NA, pd.NA], dtype="Int64"))
+    model.learn_one({0: 1.0, 1: pd.NA}, pd.NA)
+    assert sorted(model.predict_proba_many(rows).columns) == sorted(set(labels))
+    with pytest.raises(InputError, match="dict of features"):
+        model.learn_one(rows[0, :2], "x")

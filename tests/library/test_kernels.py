@@ -51,6 +51,7 @@ def test_the_layers_vote_as_their_twins_do(case, gaps):
         assert_allclose(distances[listed], np.sort(distances)[: len(listed)], rtol=2e-3)
         posterior = twins.class_posterior(slow, x, listed, CLASSES)
         assert_allclose(ballots[classifier.SLOW], np.log(posterior + classifier.DOUBT), atol=5e-3)
+        assert_allclose(ballots[classifier.FAST], twins.recent_vote(state.fast, x), atol=5e-3)
         near = twins.exemplar_distances(fine, x, state.per_spread)
         assert_allclose(near[fine.neighbours[:3]], np.sort(near)[:3], rtol=2e-3)
         assert_allclose(
@@ -72,7 +73,7 @@ def test_the_layers_learn_as_their_twins_do(case):
         before, ballots, x = state.copy(), cut(state.ballots, CLASSES), in_units(state.frame, row)
         model.learn_one(as_dict(row), model._classes.labels[label])
         assert_allclose([state.frame.mean, state.frame.variance], twins.frame_observe(before.frame, row), rtol=1e-9)
-        assert_allclose(state.pool.weights[:6], twins.pool_learn(before.pool, ballots, label), atol=1e-4)
+        assert_allclose(state.pool.weights[:7], twins.pool_learn(before.pool, ballots, label), atol=1e-4)
         z = (x - cut(before.middle, size)) * cut(before.per_spread, size)
         inner, outer = twins.hidden_learn(before.hidden, z, label)
         assert_allclose(state.hidden.inner, inner, atol=1e-3)
@@ -80,6 +81,8 @@ def test_the_layers_learn_as_their_twins_do(case):
         assert_allclose(
             cut(state.lately, CLASSES), 0.75 * cut(before.lately, CLASSES) + 0.25 * ballots[classifier.SLOW], atol=1e-4
         )
+        centre = cut(before.fast.centres[label], size)
+        assert_allclose(cut(state.fast.centres[label], size), centre + 0.2 * (x - centre), atol=1e-3)
         assert_allclose(cut(state.fine.rows[state.fine.born - 1], size), x, rtol=1e-5)
         if state.slow.count > before.slow.count or state.slow.refresh_due != before.slow.refresh_due:
             continue

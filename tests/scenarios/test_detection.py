@@ -305,3 +305,20 @@ def test_a_label_sent_with_samples_names_a_state_or_a_listed_fault(seed):
         (40, "known fault", "leak"),
         (70, "known fault", "leak"),
     ]
+
+
+@SEEDS
+def test_features_that_cycle_together_may_not_part(seed):
+    places, noise = np.arange(4000), np.random.default_rng(seed).normal(size=(4000, 2))
+    rows = [60, 100] + np.outer(np.sin(2 * np.pi * places / 144), [10, 30]) + noise * [0.3, 1.0]
+    rows[3000:3030, 0] += 8
+    (alert,) = replay(rows, START + 600.0 * places, warm_up="7d").opened
+    assert 3000 < alert.opened_sample < 3015 and "f0" in blamed(alert)
+
+
+@SEEDS
+@pytest.mark.parametrize("start", [250, 350])
+def test_a_sensor_that_starts_late_in_the_warm_up_is_quiet(seed, start):
+    rows = healthy(5000, seed)
+    rows[:start, 0] = np.nan
+    assert not replay(rows, warm_up=400).opened

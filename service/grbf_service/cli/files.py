@@ -157,6 +157,8 @@ def _summary(job: "Job", accuracy: float | None) -> list[str]:
         notes.append(f"Accuracy: {accuracy:.2%}, with each labelled row scored before it was learned.")
     if odd := sum(status.odd_times for status in job.statuses):
         notes.append(f"Times that ran backwards, jumped or stuck: {odd:,}.")
+    if lacking := next((status for status in job.statuses if status.unmatched), None):
+        notes.append(f"A setting had no effect: {show.unmatched(lacking, lacking.unmatched)}.")
     if young := [status for status in job.statuses if status.stage != "watching"]:
         notes.append(
             f"The warm-up of {young[0].key} is only {young[0].progress:.1%} done, so alerts are provisional."

@@ -1,7 +1,9 @@
 """An operator's verbs."""
 
 import os
+import re
 from datetime import datetime
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -100,6 +102,12 @@ def configure(keys: str, changes: tuple[str, ...], feature: str | None, reset: b
     settings = flags.as_settings({"features": {feature: values}} if feature else values)
     with Client(**to) as client:
         done = client.configure(keys, **msgspec.to_builtins(settings))
+        asked = [*(settings.features or ()), *re.findall(r"^(.*?\S) *[<>=!]", settings.running or "")]
+        for status in client.statuses(keys, 3) if done.keys else ():
+            if lacking := [
+                name for name in asked if not any(fnmatchcase(each, name) or each == name for each in status.features)
+            ]:
+                show.line(f"Check the name: {show.unmatched(status, lacking)}.", fg="yellow")
     show.line(f"Settings changed for {listed(done.keys) or 'no key yet'}. They hold for later keys that match, too.")
 
 
@@ -137,6 +145,8 @@ def _control(action: Action, past: str, text: str, *extras: flags.Decorator) -> 
     def verb(keys: str, to: dict[str, Any], **options: Any) -> None:
         with Client(**to) as client:
             _say(past, client.control(action, keys, **options))
+            if action == "rollback":
+                show.fleet(client.statuses(keys, 10))
 
     for extra in extras:
         extra(verb)

@@ -59,6 +59,12 @@ def stage(status: Status) -> str:
     return ", ".join([text, *(name for name, holds in flags.items() if holds)])
 
 
+def unmatched(status: Status, names: Sequence[str]) -> str:
+    if not names:
+        return ""
+    return f"{status.key} has no feature {' or '.join(map(repr, names))}; it has {', '.join(status.features[:20])}"
+
+
 def fleet(statuses: Sequence[Status]) -> None:
     def row(status: Status) -> list[Any]:
         alerts = "; ".join(f"{alert.kind} ({marks(alert)}): {alert.message}" for alert in status.alerts)
@@ -73,7 +79,10 @@ def key(status: Status) -> None:
         return ", ".join(f"{name} {count:,}" for name, count in found.items())
 
     facts = [
-        ("stage", stage(status) + ("" if status.stage == "watching" else " of the warm-up; alerts are provisional")),
+        (
+            "stage",
+            stage(status) + ("" if status.stage == "watching" else "; nobody is paged until the warm-up ends"),
+        ),
         (
             "samples",
             f"{status.samples:,}" + ("" if status.time is None else f", the latest at {when(status.time)} UTC"),
@@ -83,6 +92,7 @@ def key(status: Status) -> None:
             "unwatched",
             status.unwatched and ", ".join(status.unwatched) + " (new since the warm-up: re-anneal to watch)",
         ),
+        ("unused settings", unmatched(status, status.unmatched)),
         ("missing values", counts(status.missing)),
         ("odd times", status.odd_times),
         ("log-likelihood", f"{status.log_likelihood:.1f}, with its threshold at {status.threshold:.1f}"),

@@ -99,7 +99,7 @@ class Silence(Struct):
         first = self.pulses[keys[0]]
         for outage in self.outages.values():
             other = self.pulses[next(iter(outage.keys))] if outage.keys else None
-            if other and abs(other.heard - first.heard) <= 2 * max(other.gap, first.gap):
+            if other and abs(other.heard - first.heard) <= max(2 * other.gap, 2 * first.gap, first.patience / 2, 2.0):
                 outage.is_changed, outage.alert = True, replace(outage.alert, acknowledged=False)
                 self._join(outage, keys)
                 return []

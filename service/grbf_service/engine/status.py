@@ -2,6 +2,7 @@
 
 import math
 
+from grbf_service import config
 from grbf_service.engine.monitor import Monitor
 from grbf_stream.kernels import schedule
 from grbf_stream.kernels.reference import SUSTAINED_SHARE
@@ -22,6 +23,7 @@ def status_of(monitor: Monitor) -> Status:
         typical, moving, watched = -density.tail.middle, density.moving, set(range(len(names)))
         spike = beyond(density.tail.edge, density.tail.slope, density.alpha) + typical
     classifier, lessons, latest = models.classifier, models.watch.lessons.items(), life.latest or 0.0
+    asked = [*(models.settings.features or ()), *(models.rules.running or ())[:1]]
     return Status(
         key=monitor.key,
         samples=life.samples,
@@ -45,5 +47,6 @@ def status_of(monitor: Monitor) -> Status:
         is_running=life.gate.is_running,
         is_muted=latest < life.episodes.muted_until,
         is_frozen=latest < life.gate.frozen_until,
+        unmatched=[pattern for pattern in asked if not any(config.matches(name, pattern) for name in names)],
         teachings=[Teaching(number, lesson.name, lesson.is_fault, lesson.draw.seen) for number, lesson in lessons],
     )

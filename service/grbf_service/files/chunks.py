@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -31,6 +31,15 @@ class Chunk:
 
     def __len__(self) -> int:
         return len(self.values)
+
+    @property
+    def is_newest_first(self) -> bool:
+        steps = np.diff([0.0] if self.times is None else self.times)
+        return int(np.sum(steps < 0)) > max(3 * int(np.sum(steps > 0)), 2)
+
+    def reversed(self) -> "Chunk":
+        columns = {name: getattr(self, name) for name in ("values", "key_numbers", "times", "labels", "tags")}
+        return replace(self, **{name: rows[::-1].copy() for name, rows in columns.items() if rows is not None})
 
     def by_key(self) -> Iterator[tuple[str, Ints | slice]]:
         """Each key, and the places of its rows."""

@@ -3,8 +3,10 @@
 import csv
 import io
 import itertools
+import pickle
 import queue
 import sys
+import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -53,20 +55,39 @@ class Reader:
     def _chunks(self) -> Iterator[Chunk]:
         told: list[str] = []
         for path in self._paths:
-            converter, before = Converter(self._options, self.key, self.gaps), self.done
-            try:
-                with _open(path) as stream:
-                    for part in formats.parts(stream, self._options):
-                        if (lines := [*part.notes, *part.roles.describe()]) != told:
-                            told = lines
-                            self._tell([f"Reading {_name(path)}", *(f"  {line}" for line in lines)])
-                        self.done = before + stream.tell() if stream.seekable() else 0
-                        if len(chunk := converter.convert(part)):
-                            yield chunk
-            except OSError as error:
-                raise ServiceError(f"cannot read {_name(path)}: {error.strerror or error}") from None
-            except (ServiceError, csv.Error) as error:
-                raise ServiceError(f"{_name(path)}: {error}") from None
+            yield from self._oldest_first(self._file(path, told))
+
+    def _oldest_first(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+        """A file that has its newest row first is turned round, through a temporary one."""
+        first = list(itertools.islice(chunks, 1))
+        if not (first and first[0].is_newest_first):
+            yield from itertools.chain(first, chunks)
+            return
+        self._tell(["  the newest row comes first, so the rows are read from the end"])
+        with tempfile.TemporaryFile() as spill:
+            places = []
+            for chunk in itertools.chain(first, chunks):
+                places.append(spill.tell())
+                pickle.dump(chunk.reversed(), spill)
+            for place in reversed(places):
+                spill.seek(place)
+                yield pickle.load(spill)
+
+    def _file(self, path: Path, told: list[str]) -> Iterator[Chunk]:
+        converter, before = Converter(self._options, self.key, self.gaps), self.done
+        try:
+            with _open(path) as stream:
+                for part in formats.parts(stream, self._options):
+                    if (lines := [*part.notes, *part.roles.describe()]) != told:
+                        told[:] = lines
+                        self._tell([f"Reading {_name(path)}", *(f"  {line}" for line in lines)])
+                    self.done = before + stream.tell() if stream.seekable() else 0
+                    if len(chunk := converter.convert(part)):
+                        yield chunk
+        except OSError as error:
+            raise ServiceError(f"cannot read {_name(path)}: {error.strerror or error}") from None
+        except (ServiceError, csv.Error) as error:
+            raise ServiceError(f"{_name(path)}: {error}") from None
 
 
 def _name(path: Path) -> str:

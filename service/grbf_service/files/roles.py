@@ -66,8 +66,10 @@ def assign(head: pd.DataFrame, options: ReadOptions) -> Roles:
     if not roles.time:
         dated = [name for name in free if _is_dated(head[name])]
         roles.time = [name for name in [take(None, "", *TIME_NAMES) or (dated and take(dated[0], ""))] if name]
-        if roles.time and head[roles.time[0]].astype(str).str.fullmatch(r"\d\d?:[\d:.]+( ?[AP]M)?").any() and dated:
-            roles.time.insert(0, str(take(dated[0], "")))
+        clocks = [name for name in [*roles.time, *free] if _is_clock(head[name])]
+        days = [name for name in dated if not head[name].astype(str).str.contains(":").any()]
+        if clocks and days and roles.time[0] in (clocks[0], days[0]):
+            roles.time = [name if name in roles.time else str(take(name, "")) for name in (days[0], clocks[0])]
     folded = {name.casefold() for name in free}
     if options.tags or (folded & {"tag", "tagname"} and "value" in folded):
         roles.tag, value = take(None, "", "tag", "tagname", "name", "point"), take(None, "", "value")
@@ -88,6 +90,8 @@ def assign(head: pd.DataFrame, options: ReadOptions) -> Roles:
         else:
             roles.features.append(name)
     roles.qualities = (dict.fromkeys(roles.features, whole_row) if whole_row else {}) | roles.qualities
+    if roles.time and not (roles.key or options.name) and len(head) >= 20 and head[roles.time].duplicated().any():
+        _check_one_machine(head, roles)
     if not roles.features:
         raise ServiceError("it has no column of numbers: check it, or give --delimiter")
     if len(roles.features) > MOST_FEATURES or max(map(len, roles.features)) > LONGEST_NAME:
@@ -97,6 +101,23 @@ def assign(head: pd.DataFrame, options: ReadOptions) -> Roles:
 
 def _split(asked: tuple[str, ...] | list[str], names: list[str]) -> list[str]:
     return [part.strip() for text in asked for part in ([text] if text in names else text.split(",")) if part.strip()]
+
+
+def _is_clock(column: pd.Series) -> bool:
+    return bool(column.iloc[:20].astype(str).str.fullmatch(r"\d\d?:[\d:.]+( ?[AP]M)?").mean() > 0.5)
+
+
+def _check_one_machine(head: pd.DataFrame, roles: Roles) -> None:
+    """Rows of several machines, learned as one, would hide each other's faults."""
+    times = head[roles.time].astype(str)
+    for name in roles.features + [name for name, reason in roles.left_out.items() if reason == "text"]:
+        cells = head[name].astype(str)
+        is_name = not cells.str.fullmatch(r"[-+]?\d*[.,]\d+").any() and 1 < cells.nunique() <= len(head) / 3
+        if is_name and times.duplicated().mean() > 0.4 and not times.assign(name=cells).duplicated().any():
+            raise ServiceError(
+                f"each time comes once for each value of {name!r}: give --key {name!r} if that names the machine,"
+                " or --as KEY to take all the rows as one machine's"
+            )
 
 
 def _is_dated(column: pd.Series) -> bool:

@@ -1,0 +1,60 @@
+"""The fast layer: one quickly forgetting centre per class and one shared covariance. It follows drift."""
+
+from grbf_stream.kernels import metric, vectors, votes
+from grbf_stream.kernels.compiler import step
+from grbf_stream.kernels.frame import Frame
+from grbf_stream.kernels.lanes import LANES, load, log, store
+from grbf_stream.kernels.metric import Metric
+from grbf_stream.kernels.mixture import TAILS
+from grbf_stream.kernels.state import Floats, State, axis, table
+
+GAIN = 0.2
+KEEP = 0.5
+DOUBT = 1e-3
+
+
+class Recent(State):
+    features: int = axis()
+    classes: int = axis()
+    metric: Metric
+    centres: Floats = table("classes", "features+")
+    beacons: Floats = table("classes/", "features", LANES)
+
+    deviation: Floats = table("features+", scratch=True)
+
+
+@step
+def vote(layer: Recent, frame: Frame, known: Floats, out: Floats) -> None:
+    metric.locate(layer.metric, frame, frame.tame)
+    metric.measure(layer.metric, frame.gaps, layer.beacons, layer.classes, out)
+    power = -0.5 * (TAILS + layer.features - frame.gaps)
+    for i in range(0, out.size, LANES):
+        store(power * log(1.0 + load(out, i) * (1.0 / TAILS)), out, i)
+    votes.softmax(out, known)
+    votes.cast(out, out, DOUBT)
+
+
+@step
+def learn(layer: Recent, x: Floats, label: int, count: float) -> None:
+    """Move the centre of a class that has now been seen `count` times."""
+    vectors.subtract(layer.deviation, x, layer.centres[label])
+    vectors.add(layer.centres[label], max(1.0 / count, GAIN), layer.deviation)
+    if count > 1:
+        metric.learn(layer.metric, 1.0, layer.deviation)
+    metric.set_beacon(layer.metric, layer.beacons, label, layer.centres[label])
+
+
+@step
+def refresh(layer: Recent, frame: Frame, known: Floats) -> None:
+    metric.refresh(layer.metric, frame, 0.0, KEEP)
+    for label in range(layer.classes):
+        if known[label]:
+            metric.set_beacon(layer.metric, layer.beacons, label, layer.centres[label])
+
+
+@step
+def forget(layer: Recent, j: int, mean: float, variance: float, known: Floats) -> None:
+    metric.forget(layer.metric, j, variance)
+    for label in range(layer.classes):
+        if known[label]:
+            layer.centres[label, j] = mean
