@@ -63,9 +63,10 @@ class Episodes(Struct):
         if old and not new and label is None:
             label = old.label
         kind: Kind = "known fault" if label is not None else "drift" if seen.is_gradual else "novel"
-        if old and label is None and (not new or (seen.is_gradual and old.label is None)):
-            kind = old.kind
         severity = _severity(seen, kind, alert.severity)
+        is_worse = not old or bool(new) or severity != old.severity
+        if old and label is None and old.label is None and (seen.is_gradual or not is_worse):
+            kind = old.kind
         if old and not new and (label, severity, group and group.id) == (old.label, old.severity, old.group):
             return
         current = {finding.feature: finding for finding in seen.findings}
@@ -74,7 +75,6 @@ class Episodes(Struct):
         if group and group.id != alert.group:
             earlier = (None, None) if group.id == alert.id else (group.latest, group.latest_time)
             alert = replace(alert, group=group.id, previous=earlier[0], previous_time=earlier[1])
-        is_worse = not old or bool(new) or severity != old.severity
         self.odd = _emit(now, alert, "changed" if old else "opened", acknowledged=alert.acknowledged and not is_worse)
 
     def see_stuck(self, now: Moment, findings: list[Finding]) -> None:

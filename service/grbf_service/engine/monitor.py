@@ -159,7 +159,7 @@ class Monitor:
             named = [self.models.columns.index[f.feature] for f in episodes.odd.findings] if episodes.odd else []
             found, strength = model.explain(row, named)
             found = [f for f in found if f.deviation]
-            is_gradual = all(f.is_gradual for f in found if f.column not in named) and bool(found)
+            is_gradual = all(f.is_gradual for f in [f for f in found if f.column not in named] or found) and bool(found)
             findings = [Finding(names[f.column], f.value, f.low, f.high, f.is_average) for f in found]
             signature = {names[f.column]: float(f.deviation) for f in found}
             nearest = next((name for name in (model.nearest_state(), guess) if name is not None), "normal")
