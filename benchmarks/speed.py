@@ -3,10 +3,12 @@
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import psutil
 from river import anomaly, forest, preprocessing
 from vowpalwabbit import Workspace
 
@@ -142,4 +144,23 @@ def _daemon(scratch):
         command = [sys.executable, "-m", "grbf_service", "replay", scratch / "rows.csv"]
         seconds = tables.seconds(lambda: subprocess.run(command, check=True, capture_output=True))  # noqa: B023
         table.append(_row(f"replay, a million {name} rows, start included", len(rows) / seconds, rates[name], "daemon"))
-    return table
+    return [*table, _long_replay(scratch, rates["unlabelled"])]
+
+
+def _long_replay(scratch, daemon_rate):
+    """The million unlabelled rows, and ten times as many, for the peak memory of each."""
+    header, body = (scratch / "rows.csv").read_bytes().split(b"\n", 1)
+    with (scratch / "long.csv").open("wb") as file:
+        file.writelines([header, b"\n", *[body] * 10])
+    peaks = []
+    for name in ("rows.csv", "long.csv"):
+        started, peak = time.perf_counter(), 0
+        command = [sys.executable, "-m", "grbf_service", "replay", scratch / name]
+        with psutil.Popen(command, stdout=subprocess.DEVNULL) as process:
+            while process.poll() is None:
+                peak = max(peak, process.memory_info().rss)
+                time.sleep(0.05)
+        assert process.returncode == 0
+        peaks.append(peak >> 20)
+    name = f"replay, ten million unlabelled rows, in {peaks[1]} MiB (one million: {peaks[0]} MiB)"
+    return _row(name, 10 * BATCH_ROWS / (time.perf_counter() - started), daemon_rate, "daemon")
