@@ -38,7 +38,7 @@ def apply(monitor: Monitor, message: messages.Message, now: Moment) -> None:
             lesson = models.watch.lessons.pop(message.number)
             models.watch.refit()
             if episodes.odd and episodes.odd.label == lesson.name and lesson.is_fault:
-                episodes.revise(now, episodes.odd.id, label=None, kind="novel")
+                episodes.revise(now, episodes.odd.id, label=None, kind="novel", nearest="normal")
         case messages.Acknowledge():
             episodes.revise(now, message.alert, "acknowledged", acknowledged=True)
         case messages.EndWarmUp() if not models.watch.state.is_watching:
