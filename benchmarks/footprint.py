@@ -1,5 +1,6 @@
 """Memory for each key, delays at 10,000 keys, start-up times, and how the kernels use the processor."""
 
+import itertools
 import os
 import re
 import subprocess
@@ -30,8 +31,8 @@ print(*classifier.run.inspect_asm().values())
 
 def run(folder):
     with tempfile.TemporaryDirectory() as name:
-        rows = [*_starts(Path(name)), *_wide_key(Path(name)), *_fleet(Path(name))]
-    tables.show(["what", "measured"], rows)
+        parts = (part(Path(name)) for part in (_starts, _wide_key, _fleet))
+        tables.show(["what", "measured"], itertools.chain.from_iterable(parts))
 
 
 def _starts(scratch):
