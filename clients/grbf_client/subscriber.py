@@ -4,7 +4,6 @@ import logging
 import time
 from collections import deque
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
 from typing import Self
 
 import msgspec
@@ -13,7 +12,7 @@ import zmq
 from grbf_client import sockets
 from grbf_client.channel import Channel
 from grbf_client.errors import Unavailable
-from grbf_wire.basics import DEFAULT_ADDRESS, EVENTS_OFFSET, topic
+from grbf_wire.basics import DEFAULT_ADDRESS, EVENTS_OFFSET, matches, topic
 from grbf_wire.events import Alert, Result, Results
 from grbf_wire.requests import GetLog
 
@@ -84,7 +83,7 @@ class Subscriber:
         return self._ready.popleft()
 
     def _wants(self, *keys: str) -> bool:
-        return any(key == self._keys or fnmatchcase(key, self._keys) for key in keys)
+        return any(matches(key, self._keys) for key in keys)
 
     def _take(self, event: Alert | Results) -> None:
         if isinstance(event, Results):

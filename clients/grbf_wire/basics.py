@@ -1,5 +1,6 @@
 """The protocol's version, limits and plain types."""
 
+from fnmatch import fnmatchcase
 from typing import Annotated
 
 from msgspec import Meta
@@ -21,6 +22,11 @@ Label = Name | Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] | bool
 Time = Annotated[float, Meta(ge=-1e10, le=LATEST_TIME)]
 Count = Annotated[int, Meta(ge=0, le=2**62)]
 Features = Annotated[dict[Name, float | bool | None], Meta(max_length=MOST_FEATURES)]
+
+
+def matches(name: str, pattern: str) -> bool:
+    """Patterns are a shell's: `*`, `?` and `[abc]`. A name always matches itself."""
+    return name == pattern or fnmatchcase(name, pattern)
 
 
 def topic(kind: str, key: str) -> bytes:

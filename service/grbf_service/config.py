@@ -5,13 +5,13 @@ import operator
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
 from grbf_service.errors import ServiceError
 from grbf_stream.models.lengths import Length
+from grbf_wire.basics import matches
 from grbf_wire.settings import FeatureSettings, Settings
 
 DEFAULTS = Settings(anneal=200, warm_up="7d", rule="auto", faults=[], settle=0, pinned=False, features={})
@@ -24,11 +24,6 @@ _COMPARISONS["<"] = operator.lt
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?"
 
 Layer = TypeVar("Layer", Settings, FeatureSettings)
-
-
-def matches(name: str, pattern: str) -> bool:
-    """Patterns are a shell's: `*`, `?` and `[abc]`. A name always matches itself."""
-    return name == pattern or fnmatchcase(name, pattern)
 
 
 class Condition(NamedTuple):

@@ -3,7 +3,6 @@
 import os
 import re
 from datetime import datetime
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -15,6 +14,7 @@ from grbf_client import Client
 from grbf_service.cli import flags, show
 from grbf_service.engine.wording import listed
 from grbf_service.errors import ServiceError
+from grbf_wire.basics import matches
 from grbf_wire.replies import Done
 from grbf_wire.requests import Action
 
@@ -104,9 +104,7 @@ def configure(keys: str, changes: tuple[str, ...], feature: str | None, reset: b
         done = client.configure(keys, **msgspec.to_builtins(settings))
         asked = [*(settings.features or ()), *re.findall(r"^(.*?\S) *[<>=!]", settings.running or "")]
         for status in client.statuses(keys, 3) if done.keys else ():
-            if lacking := [
-                name for name in asked if not any(fnmatchcase(each, name) or each == name for each in status.features)
-            ]:
+            if lacking := [name for name in asked if not any(matches(each, name) for each in status.features)]:
                 show.line(f"Check the name: {show.unmatched(status, lacking)}.", fg="yellow")
     show.line(f"Settings changed for {listed(done.keys) or 'no key yet'}. They hold for later keys that match, too.")
 

@@ -55,8 +55,7 @@ class Engine:
             self.monitors[key] = Monitor(key, Models(message.settings), Life())
         elif isinstance(message, messages.Delete):
             if monitor := self.monitors.pop(key, None):
-                monitor.life.episodes.close(monitor.now(self.events))
-                monitor.life.episodes.see_stuck(monitor.now(self.events), [])
+                monitor.life.episodes.close_all(monitor.now(self.events))
         else:
             operations.apply(self.monitors[key], message, self.monitors[key].now(self.events))
         return []

@@ -45,10 +45,6 @@ class Episodes(Struct):
     muted_until: float = -math.inf
     signature: Signature = {}  # the open alert's
 
-    @property
-    def open(self) -> list[Alert]:
-        return [alert for alert in (self.odd, self.stuck) if alert]
-
     def see(self, now: Moment, seen: Sighting, lessons: Mapping[int, Lesson]) -> None:
         """Open an alert, or change the open one if there is something new to say."""
         old = self.odd
@@ -93,6 +89,10 @@ class Episodes(Struct):
                     group.latest, group.latest_time = self.odd.id, self.odd.opened_time
             _emit(now, self.odd, "closed", is_open=False)
             self.odd = None
+
+    def close_all(self, now: Moment) -> None:
+        self.close(now)
+        self.see_stuck(now, [])
 
     def revise(self, now: Moment, alert_id: str | None = None, event: str = "changed", **changes: Any) -> None:
         """Send an event for the open alert with this id, or for each whose muting or backfill has changed."""

@@ -79,8 +79,7 @@ def _teach(monitor: Monitor, message: messages.Teach, now: Moment) -> None:
 
 def _replace(monitor: Monitor, models: Models, now: Moment) -> None:
     episodes = monitor.life.episodes
-    episodes.close(now)
-    episodes.see_stuck(now, [])
+    episodes.close_all(now)
     episodes.groups, monitor.models = [], models
     models.watch.calm()
     still = models.watch.state.stillness

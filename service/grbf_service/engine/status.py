@@ -2,11 +2,11 @@
 
 import math
 
-from grbf_service import config
 from grbf_service.engine.monitor import Monitor
 from grbf_stream.kernels import schedule
 from grbf_stream.kernels.reference import SUSTAINED_SHARE
 from grbf_stream.kernels.tail import beyond
+from grbf_wire.basics import matches
 from grbf_wire.replies import Stage, Status, Teaching
 
 
@@ -47,6 +47,6 @@ def status_of(monitor: Monitor) -> Status:
         is_running=life.gate.is_running,
         is_muted=latest < life.episodes.muted_until,
         is_frozen=latest < life.gate.frozen_until,
-        unmatched=[pattern for pattern in asked if not any(config.matches(name, pattern) for name in names)],
+        unmatched=[pattern for pattern in asked if not any(matches(name, pattern) for name in names)],
         teachings=[Teaching(number, lesson.name, lesson.is_fault, lesson.draw.seen) for number, lesson in lessons],
     )

@@ -19,6 +19,7 @@ from grbf_service.files.times import TimeReader
 from grbf_service.replay.runner import Runner
 from grbf_stream.kernels import batch
 from grbf_stream.models.watch import WEEK
+from grbf_wire.basics import matches
 from grbf_wire.events import Alert
 from grbf_wire.settings import Settings
 
@@ -85,7 +86,7 @@ class Trial:
             openings = {
                 alert.id: incident.start - (alert.opened_time or 0.0)
                 for alert in alerts
-                if config.matches(alert.key, incident.keys)
+                if matches(alert.key, incident.keys)
                 and incident.start - lead <= (alert.opened_time or 0.0) <= incident.end
             }
             true |= openings.keys()

@@ -9,6 +9,7 @@ from grbf_service.errors import ServiceError
 from grbf_service.server import queries, teaching
 from grbf_service.store.durable import DurableEngine
 from grbf_wire import requests
+from grbf_wire.basics import matches
 from grbf_wire.replies import Done
 
 
@@ -46,7 +47,7 @@ def _configure(engine: DurableEngine, command: requests.Configure) -> Done:
     """Each key takes its new settings with its next sample, so that a large fleet is not held up."""
     engine.book.set(command.keys, command.settings)
     engine.database.put("settings", engine.book.live)
-    keys = [key for key in engine.keys if config.matches(key, command.keys)]
+    keys = [key for key in engine.keys if matches(key, command.keys)]
     for key in keys:
         if pulse := engine.silence.pulses.get(key):
             pulse.fixed = config.Rules.of(engine.book.resolve(key)).silent_after

@@ -10,9 +10,9 @@ from typing import get_args
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
-from grbf_service import config
 from grbf_service.server import queries
 from grbf_service.store.durable import DurableEngine
+from grbf_wire.basics import matches
 from grbf_wire.events import Alert, Kind
 from grbf_wire.replies import Cause, Stage, Status
 
@@ -61,7 +61,7 @@ def exported_keys(engine: DurableEngine, most: int) -> list[str]:
     if len(engine.keys) <= most:
         return list(engine.keys)
     pins = engine.book.pinned_patterns()
-    pinned = [key for key in engine.keys if any(config.matches(key, pin) for pin in pins)] if pins else []
+    pinned = [key for key in engine.keys if any(matches(key, pin) for pin in pins)] if pins else []
     alerting = [key for key in queries.open_alerts(engine) if key in engine.keys]
     chosen = itertools.chain(pinned, alerting[:most], itertools.islice(engine.keys, most))
     return list(dict.fromkeys(chosen))[:most]

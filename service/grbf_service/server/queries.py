@@ -2,13 +2,13 @@
 
 import math
 
-from grbf_service import config
 from grbf_service.engine import scored, snapshot
 from grbf_service.engine.monitor import Monitor
 from grbf_service.errors import ServiceError
 from grbf_service.store.durable import DurableEngine
 from grbf_service.store.history import LEAD_UP
 from grbf_wire import replies, requests
+from grbf_wire.basics import matches
 from grbf_wire.events import SEVERITIES, Alert
 
 LATEST_SAMPLES = 20_000  # in a key's report
@@ -53,7 +53,7 @@ def monitor_of(engine: DurableEngine, key: str) -> Monitor:
 
 def matching(engine: DurableEngine, pattern: str) -> list[str]:
     """The key of that name, or else those that match the pattern. There is at least one."""
-    keys = [pattern] if pattern in engine.keys else [key for key in engine.keys if config.matches(key, pattern)]
+    keys = [pattern] if pattern in engine.keys else [key for key in engine.keys if matches(key, pattern)]
     if not keys:
         raise ServiceError(f"no key matches {pattern!r}: `grbf status` lists them", "unknown")
     return keys

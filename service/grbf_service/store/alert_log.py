@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import msgspec
 from msgspec.structs import replace
 
-from grbf_service import config
 from grbf_service.errors import ServiceError
 from grbf_service.store.database import Database
+from grbf_wire.basics import matches
 from grbf_wire.events import Alert
 
 KEPT_SECONDS = 365 * 86400
@@ -62,7 +62,7 @@ class AlertLog:
 
     def newest(self, pattern: str, limit: int) -> list[Alert]:
         rows = self._database.read("SELECT DISTINCT key FROM alerts")
-        keys = msgspec.json.encode([key for (key,) in rows if config.matches(key, pattern)]).decode()
+        keys = msgspec.json.encode([key for (key,) in rows if matches(key, pattern)]).decode()
         return self._select(
             "alerts WHERE key IN (SELECT value FROM json_each(?)) ORDER BY rowid DESC LIMIT ?", keys, limit
         )
