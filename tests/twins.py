@@ -12,14 +12,19 @@ def cut(values, size):
     return np.array(values[..., :size], float)
 
 
+def in_units(frame, row):
+    return (row - cut(frame.origin, len(row))) * cut(frame.per_unit, len(row))
+
+
 def frame_variance(frame):
-    return np.maximum(frame.variance, 1e-4 * frame.peak_variance)
+    return cut(np.maximum(frame.variance, 1e-4 * frame.peak_variance), frame.features)
 
 
 def frame_observe(frame, row):
     """The running mean and variance after an ordinary sample."""
-    offset, gain = (row - frame.origin) * frame.per_unit - frame.mean, 1 / (frame.seen + 1)
-    return frame.mean + gain * offset, (1 - gain) * (frame.variance + gain * offset**2)
+    mean, variance, seen = cut(np.array([frame.mean, frame.variance, frame.seen]), len(row))
+    offset, gain = in_units(frame, row) - mean, 1 / (seen + 1)
+    return mean + gain * offset, (1 - gain) * (variance + gain * offset**2)
 
 
 def shared_covariance(scatter, mass, variance, heat):
@@ -143,7 +148,7 @@ def pool_learn(state, ballots, label):
 
 
 def remoteness(marks, x):
-    distances = np.einsum("j,bjl->bl", marks.scales, np.abs(marks.places - x[None, :, None])) / len(x)
+    distances = np.einsum("j,bjl->bl", cut(marks.scales, len(x)), np.abs(marks.places - x[None, :, None])) / len(x)
     nearest = np.where(marks.ripe > 0, distances, np.inf).min(axis=0)
     return np.log(nearest[np.isfinite(nearest)] + landmarks.NEAREST).mean()
 

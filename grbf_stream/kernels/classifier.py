@@ -1,7 +1,5 @@
 """The classifier: the class mixtures, the layers beside them, and their pool."""
 
-import math
-
 from grbf_stream.kernels import (
     exemplars,
     frame,
@@ -22,7 +20,7 @@ from grbf_stream.kernels.exemplars import MOST_EXEMPLARS, Exemplars
 from grbf_stream.kernels.frame import Frame
 from grbf_stream.kernels.growth import ROOM, Plan
 from grbf_stream.kernels.hidden import Hidden
-from grbf_stream.kernels.lanes import load, log
+from grbf_stream.kernels.lanes import LANES, if_less, load, log, sqrt, store
 from grbf_stream.kernels.mixture import Mixture
 from grbf_stream.kernels.pool import Pool
 from grbf_stream.kernels.recent import Recent
@@ -78,9 +76,7 @@ def _vote(model: Classifier, row: Doubles) -> None:
         return
     mixture.shortlist(slow, sample, sample.tame, 0, LAST_GROUP, SHORTLIST)
     mixture.activate(slow, mixture.log_fields(slow, sample.gaps) + log(load(slow.weights, 0)))
-    vectors.clear(ballots[SLOW])
-    for i in range(slow.listed):
-        ballots[SLOW, int(slow.group[slow.shortlist[i]])] += slow.activations[i]
+    votes.tally(ballots[SLOW], slow.groups, slow.activations, slow.listed)
     votes.cast(ballots[SLOW], ballots[SLOW], DOUBT)
     recent.vote(model.fast, sample, model.known, ballots[FAST])
     exemplars.vote(model.fine, sample, model.per_spread, ballots[FINE])
@@ -101,15 +97,20 @@ def _refresh(model: Classifier) -> None:
 def _observe(model: Classifier, row: Doubles) -> None:
     sample = model.frame
     frame.observe(sample, row)
-    for j in range(model.features):
-        model.middle[j] = sample.mean[j]
-        model.per_spread[j] = 1.0 / math.sqrt(frame.variance_of(sample, j)) if sample.peak_variance[j] else 0.0
+    for i in range(0, model.features, LANES):
+        store(load(sample.mean, i), model.middle, i)
+        store(
+            if_less(0.0, load(sample.peak_variance, i), 1.0 / sqrt(frame.variances(sample, i)), 0.0),
+            model.per_spread,
+            i,
+        )
     for k in range(sample.readmissions):
         j = sample.readmitted[k]
         mean, variance = sample.mean[j], frame.variance_of(sample, j)
         growth.forget(model.slow, j, mean, variance)
         recent.forget(model.fast, j, mean, variance, model.known)
         exemplars.forget(model.fine, j, mean)
+    exemplars.follow(model.fine, model.middle, model.per_spread)
     if sample.readmissions:
         _refresh(model)
         _vote(model, row)
@@ -132,7 +133,8 @@ def _learn_labelled(model: Classifier, label: int) -> None:
     sample = model.frame
     if model.known[label]:
         ballots = model.earlier if model.is_late else model.ballots
-        pool.combine(model.pool, ballots, model.known)
+        if model.is_late:
+            pool.combine(model.pool, ballots, model.known)
         pool.learn(model.pool, ballots, label)
         exemplars.weigh_features(model.fine, sample.tame, label)
         hidden.learn(model.hidden, label)

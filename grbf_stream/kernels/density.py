@@ -4,21 +4,23 @@ A fine mixture sees more, but absorbs the anomalies that it is fed. The coarse l
 mean of the levels', lowered by the sample's remoteness from the landmarks.
 """
 
+import math
+
 from grbf_stream.kernels import frame, growth, landmarks, mixture, schedule, tail
 from grbf_stream.kernels.batch import ASK, LEARN, LOG_LIKELIHOOD, MOVING, NOVELTY, THRESHOLD, TYPICAL
 from grbf_stream.kernels.compiler import kernel, step
 from grbf_stream.kernels.frame import Frame
 from grbf_stream.kernels.growth import ROOM, Plan
 from grbf_stream.kernels.landmarks import Landmarks
-from grbf_stream.kernels.mixture import TAILS, Mixture
+from grbf_stream.kernels.lanes import select, spread, store
+from grbf_stream.kernels.mixture import NO_ANSWER, TAILS, Mixture
 from grbf_stream.kernels.schedule import Clock, Span
-from grbf_stream.kernels.state import Doubles, Ints, State
+from grbf_stream.kernels.state import Doubles, Floats, Ints, State
 from grbf_stream.kernels.tail import Tail
 
 CAPS = (1, 8, 24)  # neurons on each level
 LANDMARK_SAY = 0.8  # at 1, remoteness would count as the same distance does in a field's tail
 MEMORY = 4000.0  # samples that each level remembers
-SHORTLIST = 3
 TRUSTING = 32  # samples before any is held apart
 MOVING_GAIN = 0.2
 
@@ -35,17 +37,28 @@ class Density(State):
 
 
 @step
+def _compare(levels: Mixture, sample: Frame, x: Floats) -> None:
+    """Put every level's nearest neurons on one shortlist, which serves for scoring and for learning."""
+    mixture.survey(levels, sample, x)
+    levels.listed = 0
+    for level in range(len(CAPS)):
+        mixture.enlist(levels, level, level, growth.LEARNERS)
+    mixture.evaluate(levels, sample, x)
+
+
+@step
 def _log_activity(model: Density, row: Doubles) -> float:
     sample, levels = model.frame, model.mixture
     frame.read(sample, row)
-    mixture.survey(levels, sample, sample.x)
+    _compare(levels, sample, sample.x)
     if not levels.count:
         return 0.0
-    pooled = 0.0
+    answers, log_sums, weights = mixture.log_answers(levels, sample.gaps), 0.0, 1.0
     for level in range(len(CAPS)):
-        mixture.shortlist(levels, sample, sample.x, level, level, SHORTLIST)
-        pooled += mixture.log_activity(levels, sample.gaps, mixture.census(levels, level, level)[1])
-    return pooled / len(CAPS) - LANDMARK_SAY * (TAILS + sample.features) * landmarks.remoteness(model.landmarks, sample)
+        log_sums += mixture.normalise(select(mixture.places_of(levels, level), answers, NO_ANSWER))[1]
+        weights *= mixture.census(levels, level, level)[1]
+    remoteness = landmarks.remoteness(model.landmarks, sample)
+    return (log_sums - math.log(weights)) / len(CAPS) - LANDMARK_SAY * (TAILS + sample.features) * remoteness
 
 
 @step
@@ -70,11 +83,15 @@ def _learn(model: Density, row: Doubles, surprise: float) -> None:
         frame.read(sample, row)
     if not is_held_apart:
         if sample.readmissions or frame.is_clipped(sample):
-            mixture.survey(levels, sample, sample.tame)
+            _compare(levels, sample, sample.tame)
         landmarks.offer(model.landmarks, sample)
+        shares = spread(0.0)
+        for level in range(len(CAPS)):
+            shares = select(mixture.places_of(levels, level), growth.shares(levels, sample, level), shares)
+        store(shares, levels.activations, 0)
         for level in range(len(CAPS)):
             cap = CAPS[level]
-            growth.learn(levels, sample, level, Plan(level, level, cap, MEMORY / cap, level == len(CAPS) - 1))
+            growth.adapt(levels, sample, level, Plan(level, level, cap, MEMORY / cap, level == len(CAPS) - 1))
     growth.age(levels)
     if growth.is_due(levels):
         _refresh(model)

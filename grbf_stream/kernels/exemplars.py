@@ -7,11 +7,27 @@ import math
 
 import numpy as np
 
-from grbf_stream.kernels import search, vectors, votes
+from grbf_stream.kernels import search, sketch, vectors, votes
 from grbf_stream.kernels.compiler import step
 from grbf_stream.kernels.frame import Frame
-from grbf_stream.kernels.lanes import LANES, exp, if_less, load, log, maximum, numbered, spread, sqrt, store, total
-from grbf_stream.kernels.state import Floats, Ints, State, axis, scratch, table
+from grbf_stream.kernels.lanes import (
+    LANES,
+    Lanes,
+    exp,
+    if_less,
+    leading,
+    load,
+    log,
+    lowest,
+    maximum,
+    select,
+    spread,
+    sqrt,
+    store,
+    total,
+)
+from grbf_stream.kernels.sketch import Sketch
+from grbf_stream.kernels.state import Floats, Places, State, axis, scratch, table
 
 MOST_EXEMPLARS = 2048
 FALL_OFF = 8.0  # a neighbour's say falls with this power of its distance
@@ -29,18 +45,18 @@ class Exemplars(State):
     places: int = axis()
     born: int
     rows: Floats = table("places", "features+")
-    beacons: Floats = table("places/", "features", LANES)
+    sketch: Sketch  # of the rows, which picks the neighbours
     label: Floats = table("places+")
     log_relevance: Floats = table("features+")
     squared_gradient: Floats = table("features+")
 
     scales: Floats = table("features+", scratch=True)
-    gradient: Floats = table("features+", scratch=True)
-    distances: Floats = table("places+", scratch=True)
     listed: int = scratch()
-    neighbours: Ints = table(LANES, dtype=np.int64, scratch=True)
+    neighbours: Places = table(LANES, dtype=np.int32, scratch=True)
     reach: Floats = table(LANES, scratch=True)
+    names: Floats = table(LANES, scratch=True)  # the neighbours' labels
     say: Floats = table(LANES, scratch=True)
+    blame: Floats = table(LANES, scratch=True)
 
 
 @step
@@ -55,30 +71,32 @@ def vote(layer: Exemplars, frame: Frame, per_spread: Floats, out: Floats) -> Non
         store(exp(load(layer.log_relevance, i)) * load(per_spread, i), scales, i)
     for k in range(frame.gaps):
         scales[frame.missing[k]] = 0.0
-    for block in range((count(layer) + LANES - 1) // LANES):
-        sums = spread(NEAREST * layer.features + 1e-9)
-        for j in range(layer.features):
-            sums += scales[j] * abs(load(layer.beacons, block, j, 0) - x[j])
-        store(sums, layer.distances, block * LANES)
-    layer.listed = search.nearest(layer.distances, layer.label, count(layer), 0, search.LAST_GROUP, layer.neighbours)
-    store(1.0, layer.reach, 0)
-    for i in range(layer.listed):
-        layer.reach[i] = layer.distances[layer.neighbours[i]]
-    say = if_less(numbered(0), layer.listed, exp(-FALL_OFF * log(load(layer.reach, 0) / layer.reach[0])), 0.0)
+    sketch.measure(layer.sketch, x, scales, count(layer))
+    layer.listed = search.nearest(layer.sketch.distances, count(layer), layer.neighbours)
+    reach = names = spread(1e20)
+    for n in range(layer.listed):
+        r, sums = layer.neighbours[n], spread(0.0)
+        for i in range(0, x.size, LANES):
+            sums += load(scales, i) * abs(load(layer.rows, r, i) - load(x, i))
+        reach, names = select(1 << n, total(sums), reach), select(1 << n, layer.label[r], names)
+    reach += NEAREST * layer.features + 1e-9
+    say = leading(layer.listed, exp(-FALL_OFF * log(reach / lowest(reach))), 0.0)
+    store(reach, layer.reach, 0)
+    store(names, layer.names, 0)
     store(say * (1.0 / (total(say) + 1e-30)), layer.say, 0)
-    vectors.clear(out)
-    for i in range(layer.listed):
-        out[int(layer.label[layer.neighbours[i]])] += layer.say[i]
+    votes.tally(out, layer.names, layer.say, layer.listed)
     votes.cast(out, out, DOUBT)
+
+
+@step
+def _is_of(layer: Exemplars, label: int) -> Lanes:
+    return if_less(abs(load(layer.names, 0) - label), 0.5, 1.0, 0.0)
 
 
 @step
 def agreement(layer: Exemplars, label: int) -> float:
     """The share of the last vote that went to `label`."""
-    share = 0.0
-    for i in range(layer.listed):
-        share += layer.say[i] * (layer.label[layer.neighbours[i]] == label)
-    return share
+    return total(load(layer.say, 0) * _is_of(layer, label))
 
 
 @step
@@ -87,26 +105,24 @@ def weigh_features(layer: Exemplars, x: Floats, label: int) -> None:
     right = agreement(layer, label)
     if not 0.0 < right < 0.999:
         return
-    gradient = layer.gradient
-    vectors.clear(gradient)
-    for n in range(layer.listed):
-        r = layer.neighbours[n]
-        blame = layer.say[n] * (right - (layer.label[r] == label)) / (right + 0.1) * FALL_OFF / layer.reach[n]
-        for i in range(0, x.size, LANES):
-            store(load(gradient, i) + blame * abs(load(x, i) - load(layer.rows, r, i)), gradient, i)
+    errors = right - _is_of(layer, label)
+    store(load(layer.say, 0) * errors * (FALL_OFF / (right + 0.1)) / load(layer.reach, 0), layer.blame, 0)
     sums = spread(0.0)
     for i in range(0, x.size, LANES):
-        slope = load(gradient, i) * load(layer.scales, i)
+        slope = spread(0.0)
+        for n in range(layer.listed):
+            slope += layer.blame[n] * abs(load(x, i) - load(layer.rows, layer.neighbours[n], i))
+        slope *= load(layer.scales, i)
         squares = RELEVANCE_KEEP * load(layer.squared_gradient, i) + slope * slope + 1e-12
         log_relevance = load(layer.log_relevance, i) + RELEVANCE_RATE * slope / sqrt(squares + RELEVANCE_START)
         store(squares, layer.squared_gradient, i)
         store(log_relevance, layer.log_relevance, i)
-        sums += if_less(numbered(i), layer.features, exp(log_relevance), 0.0)
+        sums += leading(layer.features - i, exp(log_relevance), 0.0)
     excess = math.log(total(sums) / layer.features)
     for i in range(0, x.size, LANES):
         log_relevance = load(layer.log_relevance, i) - excess
         floored = maximum(log_relevance, LEAST_LOG_RELEVANCE)
-        store(if_less(numbered(i), layer.features, floored, 0.0), layer.log_relevance, i)
+        store(leading(layer.features - i, floored, 0.0), layer.log_relevance, i)
 
 
 @step
@@ -118,12 +134,19 @@ def keep(layer: Exemplars, x: Floats, label: int) -> None:
     layer.born += 1
     layer.label[r] = label
     vectors.assign(layer.rows[r], 1.0, x)
-    for j in range(layer.features):
-        layer.beacons[r // LANES, j, r % LANES] = x[j]
+    sketch.put(layer.sketch, r, x)
+
+
+@step
+def follow(layer: Exemplars, middle: Floats, per_spread: Floats) -> None:
+    """Keep the sketch fit for the features' present means and spreads."""
+    if not sketch.fits(layer.sketch, middle, per_spread):
+        sketch.lay(layer.sketch, middle, per_spread, layer.rows[: count(layer)])
 
 
 @step
 def forget(layer: Exemplars, j: int, mean: float) -> None:
-    layer.log_relevance[j] = layer.squared_gradient[j] = 0.0
+    """`follow` must come next."""
+    layer.log_relevance[j] = layer.squared_gradient[j] = layer.sketch.per_step[j] = 0.0
     for r in range(count(layer)):
-        layer.rows[r, j] = layer.beacons[r // LANES, j, r % LANES] = mean
+        layer.rows[r, j] = mean

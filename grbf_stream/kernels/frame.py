@@ -10,6 +10,25 @@ import math
 import numpy as np
 
 from grbf_stream.kernels.compiler import step
+from grbf_stream.kernels.lanes import (
+    LANES,
+    Lanes,
+    below,
+    copysign,
+    finite,
+    first_lane,
+    first_lanes,
+    if_less,
+    lane,
+    load,
+    load_unpadded,
+    log,
+    maximum,
+    minimum,
+    select,
+    sqrt,
+    store,
+)
 from grbf_stream.kernels.state import Doubles, Floats, Ints, State, axis, scratch, table
 
 UNSEEN, HIDDEN, LIVE = 0, 1, 2
@@ -20,20 +39,21 @@ EARLY_REACH = 1000.0  # the same before the audit, while the spread is a guess
 PROBATION = 16  # a feature that appears late is hidden for this many values; the audit takes as many changes
 POISONED = 30.0  # the audit fails where the standard deviation is this many times the range of most values
 FAR = 1e9  # units beyond which values grow only by their logarithm, to keep squares inside float32
+WIDEST = 1e12  # the variance past which a feature needs a larger unit
 ROUNDING = 1e-13  # a relative difference this small is not a change
 
 
 class Frame(State):
     features: int = axis()
     started: int
-    status: Ints = table("features", dtype=np.int64)
-    origin: Doubles = table("features", dtype=np.float64)
-    per_unit: Doubles = table("features", dtype=np.float64)  # 0 until the feature has changed
-    seen: Doubles = table("features", dtype=np.float64)
-    mean: Doubles = table("features", dtype=np.float64)
-    variance: Doubles = table("features", dtype=np.float64)
-    peak_variance: Doubles = table("features", dtype=np.float64)
-    changes: Ints = table("features", dtype=np.int64)
+    status: Floats = table("features+")
+    origin: Doubles = table("features+", dtype=np.float64)
+    per_unit: Doubles = table("features+", dtype=np.float64)  # 0 until the feature has changed
+    seen: Doubles = table("features+", dtype=np.float64)
+    mean: Doubles = table("features+", dtype=np.float64)
+    variance: Doubles = table("features+", dtype=np.float64)
+    peak_variance: Doubles = table("features+", dtype=np.float64)
+    changes: Floats = table("features+")
     early: Doubles = table("features", PROBATION, dtype=np.float64)
 
     x: Floats = table("features+", scratch=True)  # the sample, with the mean where a value is missing
@@ -45,45 +65,59 @@ class Frame(State):
 
 
 @step
-def variance_of(frame: Frame, j: int) -> float:
-    """Feature j's variance. One that never changed has the variance that a first change would give it."""
-    if frame.peak_variance[j] == 0.0:
-        return 1.0 / (frame.seen[j] + 1.0)
-    return max(frame.variance[j], 1e-4 * frame.peak_variance[j])
+def variances(frame: Frame, i: int) -> Lanes:
+    """Of the sixteen features from i on. One that never changed has the variance that a first change would give it."""
+    peak = load(frame.peak_variance, i)
+    return if_less(0.0, peak, maximum(load(frame.variance, i), 1e-4 * peak), 1.0 / (load(frame.seen, i) + 1.0))
 
 
 @step
-def _in_units(frame: Frame, j: int, value: float) -> float:
-    offset = value - frame.origin[j]
-    if frame.per_unit[j] == 0.0:
-        return math.copysign(1.0, offset) if abs(offset) > ROUNDING * abs(value) + 1e-290 else 0.0
-    z = offset * frame.per_unit[j]
-    if abs(z) > FAR:
-        return math.copysign(FAR * (1.0 + math.log(min(abs(z), 1e308) / FAR)), z)
+def variance_of(frame: Frame, j: int) -> float:
+    return lane(j % LANES, variances(frame, j & -LANES))
+
+
+@step
+def _in_units(frame: Frame, i: int, values: Lanes) -> Lanes:
+    offsets, per_unit = values - load(frame.origin, i), load(frame.per_unit, i)
+    signs = if_less(ROUNDING * abs(values) + 1e-290, abs(offsets), copysign(1.0, offsets), 0.0)
+    z = if_less(0.0, per_unit, offsets * per_unit, signs)
+    far = below(FAR, abs(z))
+    if far:
+        return select(far, copysign(FAR * (1.0 + log(minimum(abs(z), 1e308) * (1.0 / FAR))), z), z)
     return z
 
 
 @step
-def _clipped(frame: Frame, j: int, z: float) -> float:
-    reach = REACH if frame.changes[j] >= PROBATION else EARLY_REACH
-    limit = reach * reach * variance_of(frame, j)
-    offset = z - frame.mean[j]
-    return z if offset * offset <= limit else frame.mean[j] + math.copysign(math.sqrt(limit), offset)
+def _clipped(frame: Frame, i: int, z: Lanes) -> Lanes:
+    limits = if_less(load(frame.changes, i), PROBATION, EARLY_REACH**2, REACH**2) * variances(frame, i)
+    offsets = z - load(frame.mean, i)
+    beyond = below(limits, offsets * offsets)
+    if beyond:
+        return select(beyond, load(frame.mean, i) + copysign(sqrt(limits), offsets), z)
+    return z
+
+
+@step
+def usable(frame: Frame, i: int, values: Lanes) -> int:
+    """The mask of the `values` that are present, and whose features are not hidden."""
+    return finite(values) & below(HIDDEN, load(frame.status, i))
 
 
 @step
 def read(frame: Frame, row: Doubles) -> None:
     """Make `row` the current sample. A value that is NaN or infinite is missing."""
-    gaps = 0
-    for j in range(frame.features):
-        if frame.status[j] == LIVE and math.isfinite(row[j]):
-            z = _in_units(frame, j, row[j])
-            frame.x[j], frame.tame[j] = z, _clipped(frame, j, z)
-        else:
-            frame.x[j] = frame.tame[j] = frame.mean[j]
-            frame.missing[gaps] = j
-            gaps += 1
-    frame.gaps = gaps
+    frame.gaps = 0
+    for i in range(0, frame.features, LANES):
+        values = load_unpadded(row, i)
+        present = usable(frame, i, values)
+        z = select(present, _in_units(frame, i, values), load(frame.mean, i))
+        store(z, frame.x, i)
+        store(_clipped(frame, i, z), frame.tame, i)
+        absent = ~present & first_lanes(frame.features - i)
+        while absent:
+            frame.missing[frame.gaps] = i + first_lane(absent)
+            frame.gaps += 1
+            absent &= absent - 1
 
 
 @step
@@ -117,49 +151,69 @@ def _audit(frame: Frame, j: int) -> None:
 
 
 @step
+def _look_after(frame: Frame, j: int, value: float, is_first: bool) -> None:
+    changes = int(frame.changes[j])
+    if changes < PROBATION and frame.per_unit[j] and (changes == 0 or frame.early[j, changes - 1] != value):
+        frame.early[j, changes] = value
+        frame.changes[j] += 1
+        if changes + 1 == PROBATION:
+            _audit(frame, j)
+    if frame.variance[j] > WIDEST and frame.changes[j] >= PROBATION:
+        _rebase(frame, j, value, min(math.sqrt(frame.variance[j]) / frame.per_unit[j], 1e300))
+    if frame.status[j] == HIDDEN and (is_first or frame.seen[j] >= PROBATION):
+        _readmit(frame, j)
+
+
+@step
+def _begin(frame: Frame, i: int, values: Lanes, present: int) -> Lanes:
+    """Give features their origins and units, as they become known; return the `values` in those units."""
+    unseen = present & below(load(frame.status, i), HIDDEN)
+    if unseen:
+        store(select(unseen, values, load(frame.origin, i)), frame.origin, i)
+        store(select(unseen, HIDDEN, load(frame.status, i)), frame.status, i)
+    z, per_unit = _in_units(frame, i, values), load(frame.per_unit, i)
+    changed = present & ~below(0.0, per_unit) & below(0.0, abs(z))
+    if changed:
+        store(select(changed, 1.0 / minimum(abs(values - load(frame.origin, i)), 1e300), per_unit), frame.per_unit, i)
+    return z
+
+
+@step
 def observe(frame: Frame, row: Doubles) -> None:
     """Learn the features' means and spreads from `row`, and list those that were readmitted."""
     frame.readmissions = 0
     is_first = not frame.started
-    for j in range(frame.features):
-        value = row[j]
-        if not math.isfinite(value):
-            continue
-        frame.started = 1
-        if frame.status[j] == UNSEEN:
-            frame.origin[j], frame.status[j] = value, HIDDEN
-        z = _in_units(frame, j, value)
-        if frame.per_unit[j] == 0.0 and z != 0.0:
-            frame.per_unit[j] = 1.0 / min(abs(value - frame.origin[j]), 1e300)
-        offset = _clipped(frame, j, z) - frame.mean[j]
-        frame.seen[j] = min(frame.seen[j] + 1.0, HORIZON)
-        gain = 1.0 / frame.seen[j]
-        frame.mean[j] += gain * offset
-        frame.variance[j] = (1.0 - gain) * (frame.variance[j] + gain * offset * offset)
-        frame.peak_variance[j] = max(frame.peak_variance[j], frame.variance[j])
-        changes = frame.changes[j]
-        if changes < PROBATION and frame.per_unit[j] and (changes == 0 or frame.early[j, changes - 1] != value):
-            frame.early[j, changes] = value
-            frame.changes[j] += 1
-            if changes + 1 == PROBATION:
-                _audit(frame, j)
-        if frame.variance[j] > 1e12 and frame.changes[j] >= PROBATION:
-            _rebase(frame, j, value, min(math.sqrt(frame.variance[j]) / frame.per_unit[j], 1e300))
-        if frame.status[j] == HIDDEN and (is_first or frame.seen[j] >= PROBATION):
-            _readmit(frame, j)
+    for i in range(0, frame.features, LANES):
+        values, mean = load_unpadded(row, i), load(frame.mean, i)
+        present = finite(values)
+        frame.started |= present != 0
+        offsets = _clipped(frame, i, select(present, _begin(frame, i, values, present), mean)) - mean
+        seen = minimum(load(frame.seen, i) + select(present, 1.0, 0.0), HORIZON)
+        gain = select(present, 1.0 / seen, 0.0)
+        variance = (1.0 - gain) * (load(frame.variance, i) + gain * offsets * offsets)
+        store(seen, frame.seen, i)
+        store(mean + gain * offsets, frame.mean, i)
+        store(variance, frame.variance, i)
+        store(maximum(load(frame.peak_variance, i), variance), frame.peak_variance, i)
+        young = below(load(frame.changes, i), PROBATION) & below(0.0, load(frame.per_unit, i))
+        unsettled = present & (young | below(WIDEST, variance) | below(load(frame.status, i), LIVE))
+        while unsettled:
+            j = i + first_lane(unsettled)
+            _look_after(frame, j, row[j], is_first)
+            unsettled &= unsettled - 1
 
 
 @step
 def is_clipped(frame: Frame) -> bool:
     differences = 0
-    for j in range(frame.features):
-        differences += frame.x[j] != frame.tame[j]
-    return differences > 0
+    for i in range(0, frame.features, LANES):
+        differences |= below(0.0, abs(load(frame.x, i) - load(frame.tame, i)))
+    return differences != 0
 
 
 @step
 def has_values(row: Doubles) -> bool:
     present = 0
-    for value in row:
-        present += math.isfinite(value)
-    return present > 0
+    for i in range(0, row.size, LANES):
+        present |= finite(load_unpadded(row, i))
+    return present != 0

@@ -6,8 +6,18 @@ from typing import NamedTuple
 from grbf_stream.kernels import local_axes, metric, moments, schedule, vectors
 from grbf_stream.kernels.compiler import step
 from grbf_stream.kernels.frame import Frame, variance_of
-from grbf_stream.kernels.lanes import LANES, load, store
-from grbf_stream.kernels.mixture import TAILS, Mixture, activate, census, compare, log_fields, shortlist
+from grbf_stream.kernels.lanes import LANES, Lanes, below, last_lane, load, select, store
+from grbf_stream.kernels.mixture import (
+    NO_ANSWER,
+    TAILS,
+    Mixture,
+    census,
+    compare,
+    log_fields,
+    normalise,
+    places_of,
+    shortlist,
+)
 from grbf_stream.kernels.state import Floats
 
 SPLIT_MASS = 30.0  # samples that a neuron carries before it splits, for up to 16 features
@@ -16,6 +26,7 @@ ACTIVITY_HORIZON = 2000.0
 IDLE = 0.2  # at the cap, a neuron this much less active than a loaded one gives up its place
 STALE = 0.2  # a field is rebuilt once this share of its mass is new
 SHARPNESS = 2.0  # activations are raised to this power for learning
+LEARNERS = 3  # neurons that may share a sample
 LEAST_SHARE = 0.1
 METRIC_KEEP = 0.9  # of Σ_f's past, at each refresh
 LONGEST_REFRESH = 2000  # samples between refreshes, for up to 16 features
@@ -111,7 +122,7 @@ def _split(mixture: Mixture, r: int, twin: int) -> None:
     """Share neuron r with `twin`, one on each side of its main axis."""
     offset, axes = mixture.deviation, mixture.axes
     if axes.rank:
-        dual = mixture.whitened[0]
+        dual = mixture.whitened
         for j in range(mixture.features):
             dual[j] = vectors.dot(mixture.metric.whitener[j], axes.directions[r, 0])
         vectors.combine(offset, dual, mixture.metric.covariance, False)
@@ -145,18 +156,11 @@ def _move(mixture: Mixture, frame: Frame, r: int, share: float, shapes_metric: b
         metric.learn(mixture.metric, weight, deviation)
         for k in range(frame.gaps):
             vectors.add_outer(mixture.metric.scatter, weight, mixture.unknown[k])
-    shared = mixture.whitened[1]
-    if frame.gaps:
-        vectors.combine(shared, deviation, mixture.metric.whitener, mixture.features > LANES)
-    else:
-        for j in range(mixture.features):
-            shared[j] = mixture.metric.z[j] - mixture.beacons[r // LANES, j, r % LANES]
-    for j in range(mixture.features):
-        mixture.beacons[r // LANES, j, r % LANES] += gain * shared[j]
     if axes.rank:
+        metric.deviation(mixture.metric, mixture.beacons, r, mixture.shared)
         rate = weight / (mixture.mass[r] + mixture.coupling)
         pull = mixture.coupling / mixture.mass[r] * RULE_PULL
-        outside = local_axes.adapt(axes, r, shared, rate, pull, 1.0) + frame.gaps * axes.rest[r]
+        outside = local_axes.adapt(axes, r, mixture.shared, rate, pull, 1.0) + frame.gaps * axes.rest[r]
         if mixture.features > axes.rank:
             change = outside / (mixture.features - axes.rank) - axes.rest[r]
             axes.rest[r] = (axes.rest[r] + rate * (change + pull)) / (1.0 + rate * pull)
@@ -165,21 +169,42 @@ def _move(mixture: Mixture, frame: Frame, r: int, share: float, shapes_metric: b
         vectors.add_outer(mixture.moments.scatter[r], weight, deviation)
         for k in range(frame.gaps):
             vectors.add_outer(mixture.moments.scatter[r], weight, mixture.unknown[k])
+    metric.move_beacon(mixture.metric, mixture.beacons, r, gain)
 
 
 @step
-def learn(mixture: Mixture, frame: Frame, group: int, plan: Plan) -> None:
-    """Learn the surveyed sample in `group`. Its missing values are left filled in with what its neuron expects."""
-    x = frame.tame
-    listed = shortlist(mixture, frame, x, group, group, 3)
-    if listed == 0:
+def _tend(mixture: Mixture, r: int, plan: Plan) -> None:
+    """Rebuild a neuron that has taken much new mass, after splitting it if it is loaded."""
+    if mixture.mass[r] >= SPLIT_MASS * breadth(mixture.features):
+        twin = _vacancy(mixture, r, plan)
+        if twin >= 0:
+            _split(mixture, r, twin)
+    kept = min(1.0, plan.memory * breadth(mixture.features) / mixture.mass[r])
+    vectors.assign_rows(mixture.moments.scatter[r], kept, mixture.moments.scatter[r])
+    mixture.mass[r] *= kept
+    mixture.unfactored[r] = 0.0
+    _rebuild(mixture, r)
+
+
+@step
+def shares(mixture: Mixture, frame: Frame, group: int) -> Lanes:
+    """How the group's neurons on the shortlist share the sample."""
+    return normalise(select(places_of(mixture, group), SHARPNESS * log_fields(mixture, frame.gaps), NO_ANSWER))[0]
+
+
+@step
+def adapt(mixture: Mixture, frame: Frame, group: int, plan: Plan) -> None:
+    """Move the group's neurons on the shortlist by their `activations`; if it has none, give it one.
+
+    The sample's missing values are left filled in with what its nearest neuron expects.
+    """
+    x, places = frame.tame, places_of(mixture, group)
+    if not places:
         _give_birth(mixture, x, group)
-        return
-    activate(mixture, SHARPNESS * log_fields(mixture, frame.gaps))
-    for i in range(listed - 1, -1, -1):
-        r, share = mixture.shortlist[i], mixture.activations[i]
-        if share < LEAST_SHARE:
-            continue
+    places &= below(LEAST_SHARE, load(mixture.activations, 0))
+    while places:
+        i = last_lane(places)
+        r, places = mixture.shortlist[i], places ^ (1 << i)
         if frame.gaps:
             compare(mixture, frame, x, r)
             for k in range(frame.gaps):
@@ -188,17 +213,17 @@ def learn(mixture: Mixture, frame: Frame, group: int, plan: Plan) -> None:
             metric.locate(mixture.metric, frame, x)
         else:
             vectors.subtract(mixture.deviation, x, mixture.centres[r])
-        _move(mixture, frame, r, 1.0 * share, plan.shapes_metric)
+        _move(mixture, frame, r, 1.0 * mixture.activations[i], plan.shapes_metric)
         if mixture.unfactored[r] > STALE * mixture.mass[r]:
-            if mixture.mass[r] >= SPLIT_MASS * breadth(mixture.features):
-                twin = _vacancy(mixture, r, plan)
-                if twin >= 0:
-                    _split(mixture, r, twin)
-            kept = min(1.0, plan.memory * breadth(mixture.features) / mixture.mass[r])
-            vectors.assign_rows(mixture.moments.scatter[r], kept, mixture.moments.scatter[r])
-            mixture.mass[r] *= kept
-            mixture.unfactored[r] = 0.0
-            _rebuild(mixture, r)
+            _tend(mixture, r, plan)
+
+
+@step
+def learn(mixture: Mixture, frame: Frame, group: int, plan: Plan) -> None:
+    """Learn the surveyed sample in `group`."""
+    shortlist(mixture, frame, frame.tame, group, group, LEARNERS)
+    store(shares(mixture, frame, group), mixture.activations, 0)
+    adapt(mixture, frame, group, plan)
 
 
 @step

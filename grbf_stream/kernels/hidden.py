@@ -8,7 +8,7 @@ import math
 from grbf_stream.kernels import vectors, votes
 from grbf_stream.kernels.compiler import step
 from grbf_stream.kernels.frame import Frame
-from grbf_stream.kernels.lanes import LANES, if_less, load, log, maximum, sqrt, store
+from grbf_stream.kernels.lanes import LANES, copysign, if_less, load, log, maximum, sqrt, store
 from grbf_stream.kernels.state import Floats, State, axis, table
 
 UNITS = 32
@@ -38,7 +38,7 @@ def vote(layer: Hidden, frame: Frame, middle: Floats, per_spread: Floats, known:
     for i in range(0, layer.inputs.size, LANES):
         z = (load(frame.tame, i) - load(middle, i)) * load(per_spread, i)
         squashed = log(abs(z) + sqrt(z * z + 1.0))
-        store(if_less(z, 0.0, 0.0 - squashed, squashed), layer.inputs, i)
+        store(copysign(squashed, z), layer.inputs, i)
     for k in range(frame.gaps):
         layer.inputs[frame.missing[k]] = 0.0
     vectors.combine(layer.units, layer.inputs, layer.inner, False)

@@ -7,8 +7,8 @@ they see a sample that is merely far out, and a fault that has lasted for a whil
 import numpy as np
 
 from grbf_stream.kernels.compiler import step
-from grbf_stream.kernels.frame import Frame, variance_of
-from grbf_stream.kernels.lanes import LANES, if_less, load, log, minimum, spread, total
+from grbf_stream.kernels.frame import Frame, variances
+from grbf_stream.kernels.lanes import LANES, Lanes, if_less, load, log, minimum, spread, sqrt, store, total
 from grbf_stream.kernels.search import NEVER
 from grbf_stream.kernels.state import Floats, Ints, State, axis, table
 
@@ -24,7 +24,7 @@ class Landmarks(State):
     places: Floats = table(DEPTH, "features", LANES)
     born: Ints = table(DEPTH * LANES, dtype=np.int64)
     ripe: Floats = table(DEPTH, LANES)
-    scales: Floats = table("features")
+    scales: Floats = table("features+")
 
 
 @step
@@ -37,17 +37,31 @@ def scramble(number: int) -> int:
 
 
 @step
+def _gaps(marks: Landmarks, frame: Frame, block: int, j: int) -> Lanes:
+    return marks.scales[j] * abs(load(marks.places, block, j, 0) - frame.x[j])
+
+
+@step
+def _counted(marks: Landmarks, frame: Frame, block: int, sums: Lanes) -> Lanes:
+    """A block's distances with a typical one for each missing value, or NEVER where a landmark is not ripe."""
+    for k in range(frame.gaps):
+        sums += 0.5 - _gaps(marks, frame, block, frame.missing[k])
+    return if_less(0.0, load(marks.ripe, block, 0), abs(sums), NEVER)
+
+
+@step
 def remoteness(marks: Landmarks, frame: Frame) -> float:
     """The mean logarithm of the distance to each lane's nearest landmark, in standard deviations a feature."""
     nearest = spread(NEVER)
-    for block in range(DEPTH):
-        sums = spread(0.0)
+    for block in range(0, DEPTH, 3):  # three sums at once keep the multipliers busy
+        a = b = c = spread(0.0)
         for j in range(marks.features):
-            sums += marks.scales[j] * abs(load(marks.places, block, j, 0) - frame.x[j])
-        for k in range(frame.gaps):
-            j = frame.missing[k]
-            sums += 0.5 - marks.scales[j] * abs(load(marks.places, block, j, 0) - frame.x[j])
-        nearest = minimum(nearest, if_less(0.0, load(marks.ripe, block, 0), abs(sums), NEVER))
+            a += _gaps(marks, frame, block, j)
+            b += _gaps(marks, frame, block + 1, j)
+            c += _gaps(marks, frame, block + 2, j)
+        nearest = minimum(nearest, _counted(marks, frame, block, a))
+        nearest = minimum(nearest, _counted(marks, frame, block + 1, b))
+        nearest = minimum(nearest, _counted(marks, frame, block + 2, c))
     logs = if_less(nearest, NEVER, log(nearest * (1.0 / marks.features) + NEAREST), 0.0)
     return total(logs) / (total(if_less(nearest, NEVER, 1.0, 0.0)) + 1e-9)
 
@@ -65,8 +79,8 @@ def offer(marks: Landmarks, frame: Frame) -> None:
     if span < LANES or marks.offered % LANES == 0:
         for place in range(min(span, DEPTH * LANES)):
             marks.ripe[place // LANES, place % LANES] = marks.offered - marks.born[place] >= int(RIPE * span)
-        for j in range(marks.features):
-            marks.scales[j] = variance_of(frame, j) ** -0.5
+        for i in range(0, marks.features, LANES):
+            store(1.0 / sqrt(variances(frame, i)), marks.scales, i)
 
 
 @step

@@ -1,10 +1,12 @@
-"""Sixteen float32 values as one number, for kernels.
+"""Sixteen values as one number, for kernels.
 
 The rows here are often 4 to 32 values long, too short for LLVM's loop vectoriser to pay. These operations map
-straight to its vector type: one AVX-512 register, two of AVX2 or four of NEON. `+ - * /` and `abs` work on
-lanes, and a scalar operand is spread across them. An axis that is read this way is padded to whole lanes.
+straight to its vector type: for float32, one AVX-512 register, two of AVX2 or four of NEON. `+ - * /` and `abs`
+work on lanes, and a scalar operand is spread across them. An axis that is read this way is padded to whole lanes.
+A *mask* is an integer with a bit for each lane.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -12,79 +14,24 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
+from numba.extending import intrinsic
 
 from grbf_stream.kernels.compiler import step
-
-LANES = 16
-TAG_MASK = 0xFFF
+from grbf_stream.kernels.lane_type import INT, LANES, LanesType, as_lanes, constant, define, llvm, repeated
 
 Lanes = Any
 
-_FLOATS = ir.VectorType(ir.FloatType(), LANES)
-_INTS = ir.VectorType(ir.IntType(32), LANES)
-
-
-class _LanesType(types.Type):
-    def __init__(self) -> None:
-        super().__init__("Lanes")
-
-
-_lanes = _LanesType()
-
-
-@register_model(_LanesType)
-class _LanesModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: Any) -> None:
-        super().__init__(manager, kind, _FLOATS)
-
-
-def _ints(value: int) -> Any:
-    return ir.Constant(_INTS, [value] * LANES)
-
-
-def _spread(context: Any, builder: Any, value: Any, kind: Any) -> Any:
-    if kind == _lanes:
-        return value
-    scalar = context.cast(builder, value, kind, types.float32)
-    first = builder.insert_element(ir.Constant(_FLOATS, None), scalar, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, first, _ints(0))
-
-
-def _define(name: Any, arity: int, emit: Callable[..., Any], returns: Any = _lanes) -> Any:
-    """Give kernels the function `name`. `emit` gets an IR builder and the operands, all as vectors."""
-    is_builtin = not isinstance(name, str)
-
-    def placeholder(*operands: Any) -> Any:
-        raise TypeError(f"{name} exists only inside kernels")
-
-    def result(*kinds: Any) -> Any:
-        return None if is_builtin and _lanes not in kinds else returns
-
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return emit(builder, *(_spread(context, builder, *pair) for pair in zip(values, signature.args, strict=True)))
-
-    function = name if is_builtin else placeholder
-    typers = {1: lambda a: result(a), 2: lambda a, b: result(a, b), 4: lambda a, b, c, d: result(a, b, c, d)}
-    type_callable(function)(lambda context: typers[arity])
-    if is_builtin and arity == 2:
-        for kinds in ((_LanesType, _LanesType), (_LanesType, types.Number), (types.Number, _LanesType)):
-            lower_builtin(function, *kinds)(lower)
-    else:
-        lower_builtin(function, *[_LanesType if is_builtin else types.Any] * arity)(lower)
-    return function
+_NUMBERS = constant(INT, range(LANES))
+_FLAGS = ir.VectorType(ir.IntType(1), LANES)
 
 
 def _arithmetic(instruction: str) -> Callable[..., Any]:
     return lambda builder, a, b: getattr(builder, instruction)(a, b, flags=["contract"])
 
 
-def _llvm(name: str) -> Callable[..., Any]:
-    def emit(builder: Any, a: Any) -> Any:
-        signature = ir.FunctionType(_FLOATS, [_FLOATS])
-        return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v16f32"), [a])
-
-    return emit
+def _elementwise(name: str) -> Callable[..., Any]:
+    return lambda builder, a: llvm(builder, name, a.type, a)
 
 
 def _if_less(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
@@ -102,66 +49,83 @@ def _maximum(builder: Any, a: Any, b: Any) -> Any:
 def _reduction(combine: Callable[..., Any]) -> Callable[..., Any]:
     def emit(builder: Any, a: Any) -> Any:
         for half in (8, 4, 2, 1):
-            partners = ir.Constant(_INTS, [lane ^ half for lane in range(LANES)])
-            a = combine(builder, a, builder.shuffle_vector(a, a, partners))
-        return builder.extract_element(a, ir.IntType(32)(0))
+            a = combine(builder, a, builder.shuffle_vector(a, a, constant(INT, (k ^ half for k in range(LANES)))))
+        return builder.extract_element(a, INT(0))
 
     return emit
 
 
-def _tag(builder: Any, a: Any, numbers: Any) -> Any:
-    kept = builder.and_(builder.bitcast(a, _INTS), _ints(~TAG_MASK))
-    return builder.bitcast(builder.or_(kept, builder.fptosi(numbers, _INTS)), _FLOATS)
+def _below(builder: Any, a: Any, b: Any) -> Any:
+    return builder.zext(builder.bitcast(builder.fcmp_ordered("<", a, b), ir.IntType(LANES)), ir.IntType(64))
 
 
-def _tag_of(builder: Any, a: Any) -> Any:
-    bits = builder.and_(builder.bitcast(a, _INTS), _ints(TAG_MASK))
-    return builder.zext(builder.extract_element(bits, ir.IntType(32)(0)), ir.IntType(64))
+def _select(builder: Any, mask: Any, then: Any, otherwise: Any) -> Any:
+    return builder.select(builder.bitcast(builder.trunc(mask, ir.IntType(LANES)), _FLAGS), then, otherwise)
 
 
-def _exponent(builder: Any, a: Any) -> Any:
-    return builder.sitofp(builder.sub(builder.lshr(builder.bitcast(a, _INTS), _ints(23)), _ints(127)), _FLOATS)
+def _is_leading(builder: Any, count: Any) -> Any:
+    return builder.icmp_signed("<", _NUMBERS, repeated(builder, count))
 
 
-def _power_of_two(builder: Any, a: Any) -> Any:
-    return builder.bitcast(builder.shl(builder.add(builder.fptosi(a, _INTS), _ints(127)), _ints(23)), _FLOATS)
+def _leading(builder: Any, count: Any, then: Any, otherwise: Any) -> Any:
+    return builder.select(_is_leading(builder, count), then, otherwise)
 
 
 def _numbered(builder: Any, start: Any) -> Any:
-    return builder.fadd(start, ir.Constant(_FLOATS, [float(lane) for lane in range(LANES)]))
+    return builder.fadd(start, builder.sitofp(_NUMBERS, start.type))
+
+
+def _layout(a: Any) -> tuple[Any, Any, Any]:
+    """The integer vector of the same size, the bits of the mantissa, and the exponent's bias."""
+    width, mantissa, bias = (64, 52, 1023) if a.type.element == ir.DoubleType() else (32, 23, 127)
+    integer = ir.IntType(width)
+    return ir.VectorType(integer, LANES), constant(integer, mantissa), constant(integer, bias)
+
+
+def _exponent(builder: Any, a: Any) -> Any:
+    integers, mantissa, bias = _layout(a)
+    return builder.sitofp(builder.sub(builder.lshr(builder.bitcast(a, integers), mantissa), bias), a.type)
+
+
+def _power_of_two(builder: Any, a: Any) -> Any:
+    integers, mantissa, bias = _layout(a)
+    return builder.bitcast(builder.shl(builder.add(builder.fptosi(a, integers), bias), mantissa), a.type)
 
 
 for _name, _instruction in (("add", "fadd"), ("sub", "fsub"), ("mul", "fmul"), ("truediv", "fdiv")):
-    _define(getattr(operator, _name), 2, _arithmetic(_instruction))
-    _define(getattr(operator, "i" + _name), 2, _arithmetic(_instruction))
-_define(abs, 1, _llvm("fabs"))
+    define(getattr(operator, _name), _arithmetic(_instruction))
+    define(getattr(operator, "i" + _name), _arithmetic(_instruction))
+define(abs, _elementwise("fabs"))
 
-spread = _define("spread", 1, lambda builder, a: a)
-numbered = _define("numbered", 1, _numbered)  # start, start + 1, ...
-sqrt = _define("sqrt", 1, _llvm("sqrt"))
-minimum = _define("minimum", 2, _minimum)
-maximum = _define("maximum", 2, _maximum)
-if_less = _define("if_less", 4, _if_less)  # (a, b, then, otherwise)
-total = _define("total", 1, _reduction(_arithmetic("fadd")), types.float32)
-lowest = _define("lowest", 1, _reduction(_minimum), types.float32)
-highest = _define("highest", 1, _reduction(_maximum), types.float32)
-# A tag is a whole number kept in a positive value's last 12 bits, so that it travels through `minimum`.
-tag = _define("tag", 2, _tag)
-tag_of = _define("tag_of", 1, _tag_of, types.int64)
-_floor = _define("_floor", 1, _llvm("floor"))
-_exponent_of = _define("_exponent_of", 1, _exponent)
-_two_to = _define("_two_to", 1, _power_of_two)
+spread = define("spread", lambda builder, a: a)
+numbered = define("numbered", _numbered)  # start, start + 1, ...
+sqrt = define("sqrt", _elementwise("sqrt"))
+copysign = define("copysign", lambda builder, size, sign: llvm(builder, "copysign", size.type, size, sign))
+minimum = define("minimum", _minimum)
+maximum = define("maximum", _maximum)
+if_less = define("if_less", _if_less)  # (a, b, then, otherwise)
+below = define("below", _below, types.int64)  # the mask of a < b
+select = define("select", _select, whole=1)  # (mask, then, otherwise)
+leading = define("leading", _leading, whole=1)  # (count, then, otherwise): `then` in the first `count` lanes
+lane = define("lane", lambda builder, k, a: builder.extract_element(a, k), "item", whole=1)
+total = define("total", _reduction(_arithmetic("fadd")), "item")
+lowest = define("lowest", _reduction(_minimum), "item")
+highest = define("highest", _reduction(_maximum), "item")
+first_lane = trailing_zeros  # of a mask that is not 0
+_floor = define("_floor", _elementwise("floor"))
+_exponent_of = define("_exponent_of", _exponent)
+_two_to = define("_two_to", _power_of_two)
 
 
 def _pointer(context: Any, builder: Any, kinds: Any, array: Any, index: Any) -> Any:
     array_kind, index_kinds = kinds
-    if array_kind.dtype != types.float32 or array_kind.ndim != len(index_kinds):
-        raise TypeError("lanes need a float32 array and an index for each of its axes")
+    if array_kind.ndim != len(index_kinds) or array_kind.layout != "C":
+        raise TypeError("lanes need a contiguous array and an index for each of its axes")
     pairs = zip(cgutils.unpack_tuple(builder, index), index_kinds, strict=True)
     indices = [context.cast(builder, value, kind, types.intp) for value, kind in pairs]
     view = context.make_array(array_kind)(context, builder, array)
     item = cgutils.get_item_pointer(context, builder, array_kind, view, indices)
-    return builder.bitcast(item, _FLOATS.as_pointer())
+    return builder.bitcast(item, ir.VectorType(context.get_data_type(array_kind.dtype), LANES).as_pointer())
 
 
 @intrinsic
@@ -171,27 +135,70 @@ def load(typing: Any, array: Any, *index: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.load(_pointer(context, builder, signature.args, *values), align=4)
 
-    return _lanes(array, types.StarArgTuple.from_types(index)), emit
+    return LanesType(array.dtype)(array, types.StarArgTuple.from_types(index)), emit
+
+
+@intrinsic
+def load_unpadded(typing: Any, row: Any, *index: Any) -> Any:
+    """`load` for a row that is not padded. Past its end, lanes are NaN."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        size = context.make_array(row)(context, builder, values[0]).nitems
+        left = builder.trunc(builder.sub(size, builder.extract_value(values[1], 0)), INT)
+        gaps = constant(context.get_data_type(row.dtype), math.nan)
+        pointer = _pointer(context, builder, signature.args, *values)
+        return llvm(builder, "masked.load", gaps.type, pointer, INT(4), _is_leading(builder, left), gaps)
+
+    return LanesType(row.dtype)(row, types.StarArgTuple.from_types(index)), emit
 
 
 @intrinsic
 def store(typing: Any, value: Any, array: Any, *index: Any) -> Any:
-    """Write `value` over the sixteen values of `array` that start at `index`."""
+    """Write `value` over the sixteen values of `array` that start at `index`. Integers must fit their type."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        vector = _spread(context, builder, values[0], signature.args[0])
-        builder.store(vector, _pointer(context, builder, signature.args[1:], *values[1:]), align=4)
+        pointer, is_whole = (
+            _pointer(context, builder, signature.args[1:], *values[1:]),
+            array.dtype in types.integer_domain,
+        )
+        vector = as_lanes(context, builder, values[0], value, LanesType(types.float32 if is_whole else array.dtype))
+        builder.store(builder.fptosi(vector, pointer.type.pointee) if is_whole else vector, pointer, align=4)
 
     return types.none(value, array, types.StarArgTuple.from_types(index)), emit
 
 
 @step
+def finite(x: Lanes) -> int:
+    """The mask of the values that are neither NaN nor infinite."""
+    return below(abs(x), math.inf)
+
+
+@step
+def first_lanes(count: int) -> int:
+    """The mask of the first `count` lanes, or of all."""
+    return (1 << min(count, LANES)) - 1
+
+
+@step
+def last_lane(mask: int) -> int:
+    """Of a mask that is not 0."""
+    return 63 - leading_zeros(mask)
+
+
+@step
+def clip(x: Lanes, low: Lanes, high: Lanes) -> Lanes:
+    """NaN becomes `low`."""
+    return minimum(maximum(x, low), high)
+
+
+@step
 def exp(x: Lanes) -> Lanes:
     """eˣ to about 1e-6, with x held between -60 and 60 so that products of results stay normal floats."""
-    x = minimum(maximum(x, -60.0), 60.0)
+    x = clip(x, -60.0, 60.0)
     whole = _floor(x * 1.4426950408889634 + 0.5)
     r = x - whole * 0.6931471805599453
-    series = 1.0 + r * (1.0 + r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720))))))
+    r2 = r * r
+    series = (1.0 + r) + r2 * ((1 / 2 + r * (1 / 6)) + r2 * ((1 / 24 + r * (1 / 120)) + r2 * (1 / 720)))
     return series * _two_to(whole)
 
 
@@ -199,7 +206,7 @@ def exp(x: Lanes) -> Lanes:
 def log(x: Lanes) -> Lanes:
     """ln x to about 1e-6, for positive x."""
     whole = _exponent_of(x * 1.4142135623730951)
-    mantissa = x * _two_to(0.0 - whole)
-    s = (mantissa - 1.0) / (mantissa + 1.0)
+    power = _two_to(whole)
+    s = (x - power) / (x + power)
     s2 = s * s
     return whole * 0.6931471805599453 + s * (2.0 + s2 * (2 / 3 + s2 * (2 / 5 + s2 * (2 / 7))))

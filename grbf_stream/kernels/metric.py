@@ -6,7 +6,7 @@ It stands for the paper's one width σ_f. Because it is learned, units and offse
 from grbf_stream.kernels import vectors
 from grbf_stream.kernels.compiler import step
 from grbf_stream.kernels.frame import Frame, variance_of
-from grbf_stream.kernels.lanes import LANES, load, maximum, spread, store
+from grbf_stream.kernels.lanes import LANES, load, maximum, select, spread, store
 from grbf_stream.kernels.state import Floats, State, axis, table
 
 DIAGONAL_PULL = 2.0  # samples per feature that pull the correlations towards zero
@@ -57,7 +57,7 @@ def forget(metric: Metric, j: int, variance: float) -> None:
 @step
 def locate(metric: Metric, frame: Frame, x: Floats) -> None:
     """Whiten the sample into `z`, and find the directions along which its missing values leave it unknown."""
-    vectors.combine(metric.z, x, metric.whitener, metric.features > LANES)
+    vectors.combine(metric.z, x, metric.whitener, True)
     if frame.gaps:
         for k in range(frame.gaps):
             vectors.assign(metric.blind[k], 1.0, metric.whitener[frame.missing[k]])
@@ -68,9 +68,26 @@ def locate(metric: Metric, frame: Frame, x: Floats) -> None:
 def set_beacon(metric: Metric, beacons: Floats, r: int, centre: Floats) -> None:
     """Store a whitened copy of a centre. Beacons lie sixteen to a block, along the lanes."""
     whitened = metric.work[0]
-    vectors.combine(whitened, centre, metric.whitener, metric.features > LANES)
+    vectors.combine(whitened, centre, metric.whitener, True)
     for j in range(metric.features):
         beacons[r // LANES, j, r % LANES] = whitened[j]
+
+
+@step
+def deviation(metric: Metric, beacons: Floats, r: int, out: Floats) -> None:
+    """out = the located sample − beacon r"""
+    block = beacons[r // LANES]
+    for j in range(metric.features):
+        out[j] = metric.z[j] - block[j, r % LANES]
+
+
+@step
+def move_beacon(metric: Metric, beacons: Floats, r: int, gain: float) -> None:
+    """Move a beacon this share of the way to the located sample."""
+    block, own = beacons[r // LANES], 1 << (r % LANES)
+    for j in range(metric.features):
+        places = load(block, j, 0)
+        store(select(own, places + gain * (metric.z[j] - places), places), block, j, 0)
 
 
 @step

@@ -4,18 +4,30 @@ A group is a class, a level of the density or a taught state. Plain distances in
 pick a shortlist, and only that is evaluated in full.
 """
 
-import math
-
 import numpy as np
 
 from grbf_stream.kernels import local_axes, metric, search, vectors
 from grbf_stream.kernels.compiler import step
 from grbf_stream.kernels.frame import Frame
-from grbf_stream.kernels.lanes import LANES, Lanes, exp, highest, if_less, load, log, numbered, spread, store, total
+from grbf_stream.kernels.lanes import (
+    LANES,
+    Lanes,
+    clip,
+    exp,
+    highest,
+    lane,
+    leading,
+    load,
+    log,
+    select,
+    spread,
+    store,
+    total,
+)
 from grbf_stream.kernels.local_axes import LocalAxes
 from grbf_stream.kernels.metric import Metric
 from grbf_stream.kernels.moments import Moments
-from grbf_stream.kernels.state import Floats, Ints, State, axis, scratch, table
+from grbf_stream.kernels.state import Floats, Places, State, axis, scratch, table
 
 TAILS = 4.0  # ν of the Student-t fields
 LEAST_WEIGHT = 1e-3
@@ -44,14 +56,16 @@ class Mixture(State):
 
     distances: Floats = table("neurons+", scratch=True)
     listed: int = scratch()
-    shortlist: Ints = table(LANES, dtype=np.int64, scratch=True)
+    shortlist: Places = table(2 * LANES, dtype=np.int32, scratch=True)
+    groups: Floats = table(LANES, scratch=True)
     squares: Floats = table(LANES, scratch=True)  # Mahalanobis, over the values that are present
     log_scales: Floats = table(LANES, scratch=True)
     log_volumes: Floats = table(LANES, scratch=True)  # of the missing values
     weights: Floats = table(LANES, scratch=True)
     activations: Floats = table(LANES, scratch=True)  # a_r
     deviation: Floats = table("features+", scratch=True)
-    whitened: Floats = table(2, "features+", scratch=True)
+    shared: Floats = table("features+", scratch=True)  # the deviation, whitened by Σ_f
+    whitened: Floats = table("features+", scratch=True)  # and by Σ_r
     blind: Floats = table("features", "features+", scratch=True)
     unknown: Floats = table("features", "features+", scratch=True)
 
@@ -79,69 +93,107 @@ def _marginalise(mixture: Mixture, frame: Frame, r: int) -> float:
             vectors.assign(mixture.blind[k], 1.0, mixture.moments.whitener[r, j])
     log_volume = vectors.orthonormalise(mixture.blind, mixture.unknown, frame.gaps)
     for k in range(frame.gaps):
-        along = -1.0 * vectors.dot(mixture.blind[k], mixture.whitened[0])
-        vectors.add(mixture.whitened[0], along, mixture.blind[k])
+        along = -1.0 * vectors.dot(mixture.blind[k], mixture.whitened)
+        vectors.add(mixture.whitened, along, mixture.blind[k])
         vectors.add(mixture.deviation, along, mixture.unknown[k])
     return log_volume
 
 
 @step
 def compare(mixture: Mixture, frame: Frame, x: Floats, r: int) -> tuple[float, float]:
-    """Set `deviation` to x − c_r; return its squared length under Σ_r, and the missing values' log volume."""
-    whitened = mixture.whitened[0]
+    """The squared length of x − c_r under Σ_r, and the missing values' log volume.
+
+    If there are any, `deviation` is left at x − c_r, with those values as the neuron expects them.
+    """
+    whitened = mixture.whitened
     vectors.subtract(mixture.deviation, x, mixture.centres[r])
     if mixture.axes.rank:
-        shared = mixture.whitened[1]
-        for j in range(mixture.features):
-            shared[j] = mixture.metric.z[j] - mixture.beacons[r // LANES, j, r % LANES]
-        local_axes.whiten(mixture.axes, r, shared, whitened)
+        metric.deviation(mixture.metric, mixture.beacons, r, mixture.shared)
+        if not frame.gaps:
+            return local_axes.squared_length(mixture.axes, r, mixture.shared), 0.0
+        local_axes.whiten(mixture.axes, r, mixture.shared, whitened)
     else:
-        vectors.combine(whitened, mixture.deviation, mixture.moments.whitener[r], mixture.features > LANES)
+        vectors.combine(whitened, mixture.deviation, mixture.moments.whitener[r], True)
     log_volume = _marginalise(mixture, frame, r) if frame.gaps else 0.0
-    return min(vectors.dot(whitened, whitened), 1e37), log_volume
+    return vectors.dot(whitened, whitened), log_volume
 
 
 @step
-def shortlist(mixture: Mixture, frame: Frame, x: Floats, first: int, last: int, length: int) -> int:
-    """Evaluate the `length` nearest neurons of groups `first` to `last`, after `survey`; return how many."""
-    listed = search.nearest(mixture.distances, mixture.group, mixture.count, first, last, mixture.shortlist[:length])
-    store(0.0, mixture.squares, 0)
-    store(1.0, mixture.weights, 0)
-    for i in range(listed):
-        r = mixture.shortlist[i]
-        mixture.squares[i], mixture.log_volumes[i] = compare(mixture, frame, x, r)
-        mixture.log_scales[i], mixture.weights[i] = mixture.log_scale[r], mixture.activity[r] + LEAST_WEIGHT
-    mixture.listed = listed
-    return listed
+def enlist(mixture: Mixture, first: int, last: int, length: int) -> None:
+    """Add to the shortlist the `length` nearest neurons of groups `first` to `last`, after `survey`."""
+    free = mixture.shortlist[mixture.listed :]
+    mixture.listed += min(
+        length, search.nearest_among(mixture.distances, mixture.group, mixture.count, first, last, free)
+    )
+
+
+@step
+def evaluate(mixture: Mixture, frame: Frame, x: Floats) -> None:
+    """Compare `x` with each neuron on the shortlist."""
+    squares = log_volumes = log_scales = activity = groups = spread(0.0)
+    for i in range(mixture.listed):
+        r, place = mixture.shortlist[i], 1 << i
+        square, log_volume = compare(mixture, frame, x, r)
+        squares, log_volumes = select(place, square, squares), select(place, log_volume, log_volumes)
+        log_scales, activity = (
+            select(place, mixture.log_scale[r], log_scales),
+            select(place, mixture.activity[r], activity),
+        )
+        groups = select(place, mixture.group[r], groups)
+    store(clip(squares, 0.0, 1e37), mixture.squares, 0)
+    store(log_volumes, mixture.log_volumes, 0)
+    store(log_scales, mixture.log_scales, 0)
+    store(activity + LEAST_WEIGHT, mixture.weights, 0)
+    store(groups, mixture.groups, 0)
+
+
+@step
+def shortlist(mixture: Mixture, frame: Frame, x: Floats, first: int, last: int, length: int) -> None:
+    """Evaluate the `length` nearest neurons of groups `first` to `last`, after `survey`."""
+    mixture.listed = 0
+    enlist(mixture, first, last, length)
+    evaluate(mixture, frame, x)
+
+
+@step
+def places_of(mixture: Mixture, group: int) -> int:
+    """The mask of the group's places on the shortlist."""
+    return search.members(mixture.groups, 0, mixture.listed, group, group)
 
 
 @step
 def log_fields(mixture: Mixture, gaps: int) -> Lanes:
     """ln p(x|r) of the shortlist, for the values that are present, up to a constant."""
     tail = 0.5 * (TAILS + mixture.features - gaps) * log(1.0 + load(mixture.squares, 0) * (1.0 / TAILS))
-    fields = load(mixture.log_scales, 0) - load(mixture.log_volumes, 0) - tail
-    return if_less(numbered(0), mixture.listed, fields, NO_ANSWER)
+    return leading(mixture.listed, load(mixture.log_scales, 0) - load(mixture.log_volumes, 0) - tail, NO_ANSWER)
 
 
 @step
-def activate(mixture: Mixture, log_answers: Lanes) -> float:
-    """Normalise the shortlist's answers into `activations` (7), and return the logarithm of their sum."""
-    top = highest(log_answers)
-    answers = exp(log_answers - top)
-    whole = total(answers)
-    store(answers * (1.0 / whole), mixture.activations, 0)
-    return top + math.log(whole)
-
-
-@step
-def log_activity(mixture: Mixture, gaps: int, total_weight: float) -> float:
-    """ln A(x) (6) over the shortlist, in units of each feature's spread; also sets `activations`.
+def log_answers(mixture: Mixture, gaps: int) -> Lanes:
+    """The terms of ln A(x) (6) on the shortlist, in units of each feature's spread. Weights are not normalised.
 
     A missing value counts as a typical one, so that samples with and without gaps share one threshold.
     """
     tail = 0.5 * (TAILS + mixture.features) * log(1.0 + (load(mixture.squares, 0) + gaps) * (1.0 / TAILS))
-    answers = log(load(mixture.weights, 0) * (1.0 / total_weight)) + load(mixture.log_scales, 0) - tail
-    return activate(mixture, if_less(numbered(0), mixture.listed, answers, NO_ANSWER)) + mixture.log_constant
+    terms = log(load(mixture.weights, 0)) + load(mixture.log_scales, 0) + mixture.log_constant - tail
+    return leading(mixture.listed, terms, NO_ANSWER)
+
+
+@step
+def normalise(logs: Lanes) -> tuple[Lanes, float]:
+    """Activations (7) from the logarithms of answers, and the logarithm of the answers' sum."""
+    top = highest(logs)
+    answers = exp(logs - top)
+    whole = total(answers)
+    return answers * (1.0 / whole), top + lane(0, log(spread(whole)))
+
+
+@step
+def activate(mixture: Mixture, logs: Lanes) -> float:
+    """`normalise` into `activations`."""
+    activations, log_sum = normalise(logs)
+    store(activations, mixture.activations, 0)
+    return log_sum
 
 
 @step
@@ -160,6 +212,6 @@ def census(mixture: Mixture, first: int, last: int) -> tuple[int, float]:
     count = weight = spread(0.0)
     for i in range(0, mixture.count, LANES):
         inside = search.members(mixture.group, i, mixture.count, first, last)
-        count += inside
-        weight += inside * (load(mixture.activity, i) + LEAST_WEIGHT)
+        count += select(inside, 1.0, 0.0)
+        weight += select(inside, load(mixture.activity, i) + LEAST_WEIGHT, 0.0)
     return int(total(count)), 1.0 * total(weight)

@@ -42,7 +42,7 @@ def halve(moments: Moments, r: int, mass: float, metric: Metric, offset: Floats)
     """
     scatter, whitened, dual = moments.scatter[r], metric.work[0], metric.work[1]
     for _ in range(6):
-        vectors.combine(whitened, offset, metric.whitener, moments.rows > LANES)
+        vectors.combine(whitened, offset, metric.whitener, True)
         length = math.sqrt(vectors.dot(whitened, whitened) + 1e-30)
         for j in range(moments.rows):
             dual[j] = vectors.dot(metric.whitener[j], whitened) / length

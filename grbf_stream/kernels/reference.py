@@ -15,7 +15,7 @@ from grbf_stream.kernels.compiler import kernel, step
 from grbf_stream.kernels.density import MOVING_GAIN
 from grbf_stream.kernels.frame import Frame
 from grbf_stream.kernels.growth import Plan
-from grbf_stream.kernels.lanes import LANES, load, maximum, minimum, store
+from grbf_stream.kernels.lanes import LANES, clip, load, store
 from grbf_stream.kernels.mixture import Mixture
 from grbf_stream.kernels.sampler import GAINS
 from grbf_stream.kernels.standard import Standard
@@ -68,7 +68,7 @@ class Reference(State):
 @step
 def _surprise(ref: Reference, state: int) -> float:
     mixture.shortlist(ref.mixture, ref.frame, ref.frame.x, state, state, SHORTLIST)
-    return -mixture.log_activity(ref.mixture, ref.frame.gaps, ref.weight[state])
+    return math.log(ref.weight[state]) - mixture.activate(ref.mixture, mixture.log_answers(ref.mixture, ref.frame.gaps))
 
 
 @step
@@ -163,7 +163,7 @@ def _average(ref: Reference, leverage: float) -> None:
             x[j] = ref.mixture.centres[ref.winner[state], j] + ref.mixture.deviation[j]
     for i in range(0, x.size, LANES):
         offset = load(x, i) - load(ref.middle, state, i)
-        offset = minimum(maximum(offset, load(ref.reach, state, 0, i)), load(ref.reach, state, 1, i))
+        offset = clip(offset, load(ref.reach, state, 0, i), load(ref.reach, state, 1, i))
         for scale in range(len(GAINS)):
             average = load(averages, scale, i)
             trusted = offset * (1.0 / math.sqrt(1.0 + leverage / GAINS[scale]))

@@ -8,6 +8,7 @@ from grbf_stream.kernels import frame
 from grbf_stream.kernels.compiler import kernel, step
 from grbf_stream.kernels.frame import Frame
 from grbf_stream.kernels.landmarks import scramble
+from grbf_stream.kernels.lanes import LANES, clip, if_less, load, load_unpadded, maximum, select, sqrt, store
 from grbf_stream.kernels.state import Doubles, Floats, Ints, State, axis, table
 
 GAINS = (0.1, 0.01)  # of the fast and the slow moving average
@@ -21,7 +22,7 @@ class Sampler(State):
     most: int  # the places that it may grow to
     seen: int
     frame: Frame
-    averages: Doubles = table(len(GAINS), "features", dtype=np.float64)
+    averages: Doubles = table(len(GAINS), "features+", dtype=np.float64)
     kept: Floats = table("places", 1 + len(GAINS), "features")
     numbers: Ints = table("places", dtype=np.int64)
 
@@ -43,15 +44,16 @@ def take(sampler: Sampler, row: Doubles) -> None:
         for scale in range(len(GAINS)):
             sampler.averages[scale, j] = sample.mean[j]
     frame.read(sample, row)
-    for j in range(sampler.features):
-        if sample.status[j] == frame.LIVE and math.isfinite(row[j]):
-            value = 1.0 * sample.tame[j]
-            if sample.seen[j] > SETTLED:
-                reach = REACH * math.sqrt(sample.peak_variance[j])
-                value = min(max(value, sample.mean[j] - reach), sample.mean[j] + reach)
-            for scale in range(len(GAINS)):
-                gain = max(GAINS[scale], 1.0 / sample.seen[j])
-                sampler.averages[scale, j] += gain * (value - sampler.averages[scale, j])
+    for i in range(0, sampler.features, LANES):
+        mean, seen = load(sample.mean, i), load(sample.seen, i)
+        reach = if_less(SETTLED, seen, REACH * sqrt(load(sample.peak_variance, i)), math.inf)
+        values, present = (
+            clip(load(sample.tame, i), mean - reach, mean + reach),
+            frame.usable(sample, i, load_unpadded(row, i)),
+        )
+        for scale in range(len(GAINS)):
+            average, gain = load(sampler.averages, scale, i), select(present, maximum(1.0 / seen, GAINS[scale]), 0.0)
+            store(average + gain * (values - average), sampler.averages, scale, i)
     sampler.seen += 1
     place = sampler.seen - 1 if sampler.seen <= sampler.places else scramble(sampler.seen) % sampler.seen
     if place < sampler.places:

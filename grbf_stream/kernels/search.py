@@ -1,53 +1,119 @@
-"""Picking the nearest few of many, without branches."""
+"""Picking the nearest few of many, without branches.
+
+A distance is *tagged* with its item's number, in its last 12 bits, so that the number travels through a sort.
+Positive floats order as their bits do, and are compared as integers, which is quicker.
+"""
+
+from typing import Any
+
+from llvmlite import ir
 
 from grbf_stream.kernels.compiler import step
+from grbf_stream.kernels.lane_type import INT, constant, define, llvm, repeated
 from grbf_stream.kernels.lanes import (
     LANES,
     Lanes,
-    if_less,
+    below,
+    first_lane,
+    first_lanes,
+    leading,
     load,
-    lowest,
-    maximum,
     minimum,
-    numbered,
+    select,
     spread,
-    tag,
-    tag_of,
+    store,
 )
-from grbf_stream.kernels.state import Floats, Ints
+from grbf_stream.kernels.state import Floats, Places
 
 NEVER = 3e38
 LAST_GROUP = 1 << 20
 
+_TAG = 0xFFF
+_INTS = ir.VectorType(INT, LANES)
+
+Leaders = tuple[Lanes, Lanes, Lanes]  # each lane's best three
+
+
+def _on_bits(builder: Any, name: str, a: Any, b: Any) -> Any:
+    return builder.bitcast(llvm(builder, name, _INTS, builder.bitcast(a, _INTS), builder.bitcast(b, _INTS)), a.type)
+
+
+def _tag(builder: Any, start: Any, a: Any) -> Any:
+    numbers = builder.or_(repeated(builder, start), constant(INT, range(LANES)))
+    return builder.bitcast(builder.or_(builder.and_(builder.bitcast(a, _INTS), constant(INT, ~_TAG)), numbers), a.type)
+
+
+def _tags(builder: Any, a: Any) -> Any:
+    return builder.sitofp(builder.and_(builder.bitcast(a, _INTS), constant(INT, _TAG)), a.type)
+
+
+def _swapped(builder: Any, a: Any, pattern: int) -> Any:
+    return builder.shuffle_vector(a, a, constant(INT, (k ^ pattern for k in range(LANES))))
+
+
+def _network(builder: Any, a: Any, patterns: tuple[int, ...]) -> Any:
+    """For each pattern, lane k meets lane k XOR pattern, and the lower lane takes the lower value."""
+    for pattern in patterns:
+        low, high = (_on_bits(builder, name, a, _swapped(builder, a, pattern)) for name in ("smin", "smax"))
+        a = builder.shuffle_vector(low, high, constant(INT, (k + LANES * (k > k ^ pattern) for k in range(LANES))))
+    return a
+
+
+def _merge(builder: Any, a: Any, b: Any) -> Any:
+    return _network(builder, _on_bits(builder, "smin", a, _swapped(builder, b, LANES - 1)), (8, 4, 2, 1))
+
+
+_lower = define("_lower", lambda builder, a, b: _on_bits(builder, "smin", a, b))
+_higher = define("_higher", lambda builder, a, b: _on_bits(builder, "smax", a, b))
+_tagged = define("_tagged", _tag, whole=1)
+_tags_of = define("_tags_of", _tags)
+_sorted = define("_sorted", lambda builder, a: _network(builder, a, (1, 3, 1, 7, 2, 1, 15, 4, 2, 1)))  # bitonic
+_merged = define("_merged", _merge)  # the lowest sixteen of two sorted vectors, sorted
+
 
 @step
-def members(groups: Floats, i: int, count: int, first: int, last: int) -> Lanes:
-    """For the sixteen items from i on: 1 where an item exists and its group is `first` to `last`, else 0."""
-    inside = if_less(abs(load(groups, i) - 0.5 * (first + last)), 0.5 * (last - first + 1), 1.0, 0.0)
-    return if_less(numbered(i), count, inside, 0.0)
+def _offer(leaders: Leaders, candidates: Lanes) -> Leaders:
+    best, second, third = leaders
+    loser = _higher(best, candidates)
+    return _lower(best, candidates), _lower(second, loser), _lower(third, _higher(second, loser))
 
 
 @step
-def nearest(distances: Floats, groups: Floats, count: int, first: int, last: int, out: Ints) -> int:
-    """Fill `out` with the nearest of `count` items whose group is `first` to `last`; return how many it found.
+def _list(leaders: Leaders, count: int, out: Places) -> int:
+    ranked = _sorted(leaders[0])
+    if count > LANES:
+        ranked = _merged(ranked, _sorted(leaders[1]))
+    if count > 2 * LANES:
+        ranked = _merged(ranked, _sorted(leaders[2]))
+    store(_tags_of(ranked), out, 0)
+    return first_lane(~below(ranked, 2e38))
+
+
+@step
+def members(groups: Floats, i: int, count: int, first: int, last: int) -> int:
+    """The mask of the sixteen items from i on that exist, and whose group is `first` to `last`."""
+    return below(abs(load(groups, i) - 0.5 * (first + last)), 0.5 * (last - first + 1)) & first_lanes(count - i)
+
+
+@step
+def nearest(distances: Floats, count: int, out: Places) -> int:
+    """List in `out` the sixteen nearest of `count` items, in order; return how many there are.
 
     Each lane keeps its best three, so an item is missed only where four of the nearest share a lane.
     """
-    best = second = third = spread(NEVER)
+    leaders, whole = (spread(NEVER), spread(NEVER), spread(NEVER)), count & -LANES
+    for i in range(0, whole, LANES):
+        leaders = _offer(leaders, _tagged(i, load(distances, i)))
+    if whole < count:
+        leaders = _offer(leaders, leading(count - whole, _tagged(whole, load(distances, whole)), NEVER))
+    return _list(leaders, count, out)
+
+
+@step
+def nearest_among(distances: Floats, groups: Floats, count: int, first: int, last: int, out: Places) -> int:
+    """`nearest`, of the items whose group is `first` to `last`. Distances may be infinite or NaN."""
+    leaders = spread(NEVER), spread(NEVER), spread(NEVER)
     for i in range(0, count, LANES):
-        candidate = tag(minimum(load(distances, i), 1e38), numbered(i))
-        candidate = if_less(0.0, members(groups, i, count, first, last), candidate, NEVER)
-        best, candidate = minimum(best, candidate), maximum(best, candidate)
-        second, candidate = minimum(second, candidate), maximum(second, candidate)
-        third = minimum(third, candidate)
-    for found in range(out.size):
-        least = lowest(best)
-        if least > 2e38:
-            return found
-        out[found] = tag_of(least)
-        best, second, third = (
-            if_less(least, best, best, second),
-            if_less(least, best, second, third),
-            if_less(least, best, third, NEVER),
-        )
-    return out.size
+        candidates = _tagged(i, minimum(load(distances, i), 1e38))
+        leaders = _offer(leaders, select(members(groups, i, count, first, last), candidates, NEVER))
+    return _list(leaders, count, out)

@@ -27,11 +27,12 @@ from numpy.typing import NDArray
 
 from grbf_stream.errors import StateError
 from grbf_stream.kernels.compiler import SOURCES_DIGEST
-from grbf_stream.kernels.lanes import LANES
+from grbf_stream.kernels.lane_type import LANES
 
 Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
 Ints = NDArray[np.int64]
+Places = NDArray[np.int32]
 
 _ALIGNMENT = 64
 _LARGEST_COUNT = 2**53

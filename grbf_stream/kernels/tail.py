@@ -3,7 +3,24 @@
 import math
 
 from grbf_stream.kernels.compiler import step
-from grbf_stream.kernels.lanes import LANES, if_less, load, numbered, spread, total
+from grbf_stream.kernels.lanes import (
+    LANES,
+    Lanes,
+    below,
+    clip,
+    highest,
+    if_less,
+    lane,
+    leading,
+    load,
+    lowest,
+    maximum,
+    minimum,
+    numbered,
+    select,
+    spread,
+    total,
+)
 from grbf_stream.kernels.state import Floats, State, table
 
 KEPT = 512
@@ -27,14 +44,28 @@ class Tail(State):
 
 
 @step
-def _quantile(tail: Tail, share: float, low: float, high: float) -> float:
-    count = min(tail.seen, KEPT)
+def _kept(tail: Tail, i: int, filler: float) -> Lanes:
+    return leading(min(tail.seen, KEPT) - i, load(tail.surprises, i), filler)
+
+
+@step
+def _quantiles(tail: Tail) -> tuple[float, float, float]:
+    """The two edges and the median, by three bisections in the first three lanes."""
+    count, low, high = min(tail.seen, KEPT), spread(math.inf), spread(-math.inf)
+    for i in range(0, count, LANES):
+        low, high = minimum(low, _kept(tail, i, math.inf)), maximum(high, _kept(tail, i, -math.inf))
+    low, high = spread(lowest(low)), spread(highest(high) + 1e-3)
+    wanted = count * (EDGE_SHARE + (0.5 - EDGE_SHARE) * numbered(0))
     for _ in range(16):
-        guess, below = 0.5 * (low + high), spread(0.0)
+        guess, first, second, third = 0.5 * (low + high), spread(0.0), spread(0.0), spread(0.0)
         for i in range(0, count, LANES):
-            below += if_less(numbered(i), count, if_less(load(tail.surprises, i), guess, 1.0, 0.0), 0.0)
-        low, high = (guess, high) if total(below) < share * count else (low, guess)
-    return high
+            values = _kept(tail, i, math.inf)
+            first += if_less(values, lane(0, guess), 1.0, 0.0)
+            second += if_less(values, lane(1, guess), 1.0, 0.0)
+            third += if_less(values, lane(2, guess), 1.0, 0.0)
+        short = below(select(1, total(first), select(2, total(second), total(third))), wanted)
+        low, high = select(short, guess, low), select(short, high, guess)
+    return lane(0, high), lane(1, high), lane(2, high)
 
 
 @step
@@ -43,21 +74,15 @@ def learn(tail: Tail, surprise: float) -> None:
     tail.seen += 1
     if tail.seen > REFIT and tail.seen % REFIT:
         return
-    kept = tail.surprises[: min(tail.seen, KEPT)]
-    low = high = 1.0 * kept[0]
-    for value in kept:
-        low, high = min(low, value), max(high, value)
-    tail.middle = _quantile(tail, 0.5, low, high + 1e-3)
-    tail.edge = _quantile(tail, 1.0 - EDGE_SHARE, low, high + 1e-3)
-    lower_spread = tail.middle - _quantile(tail, EDGE_SHARE, low, high + 1e-3)
-    tail.ordinary = min(tail.edge, tail.middle + 2.0 * lower_spread)
+    lower_edge, tail.middle, tail.edge = _quantiles(tail)
+    tail.ordinary = min(tail.edge, tail.middle + 2.0 * (tail.middle - lower_edge))
     gain = 1.0 if tail.seen <= REFIT else REFIT / min(tail.seen, LASTING)
     tail.lasting_middle += gain * (tail.middle - tail.lasting_middle)
     tail.lasting_edge += gain * (tail.edge - tail.lasting_edge)
-    excess, most = 0.0, 8.0 * (tail.edge - tail.middle + LEAST_SLOPE)
-    for value in kept:
-        excess += min(max(value - tail.edge, 0.0), most)
-    tail.slope = max(excess / (EDGE_SHARE * kept.size), LEAST_SLOPE)
+    count, excess, most = min(tail.seen, KEPT), spread(0.0), 8.0 * (tail.edge - tail.middle + LEAST_SLOPE)
+    for i in range(0, count, LANES):
+        excess += clip(_kept(tail, i, -math.inf) - tail.edge, 0.0, most)
+    tail.slope = max(total(excess) / (EDGE_SHARE * count), LEAST_SLOPE)
 
 
 @step

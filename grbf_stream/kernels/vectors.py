@@ -120,14 +120,14 @@ def orthonormalise(rows: Floats, twins: Floats, count: int) -> float:
     """
     log_volume = 0.0
     for k in range(count):
-        for earlier in range(k):
-            overlap = -1.0 * dot(rows[k], rows[earlier])
-            add(rows[k], overlap, rows[earlier])
-            if twins.shape[0]:
-                add(twins[k], overlap, twins[earlier])
         length = math.sqrt(dot(rows[k], rows[k]) + 1e-36)
         log_volume += math.log(length)
         assign(rows[k], 1.0 / length, rows[k])
         if twins.shape[0]:
             assign(twins[k], 1.0 / length, twins[k])
+        for later in range(k + 1, count):
+            overlap = -1.0 * dot(rows[later], rows[k])
+            add(rows[later], overlap, rows[k])
+            if twins.shape[0]:
+                add(twins[later], overlap, twins[k])
     return log_volume

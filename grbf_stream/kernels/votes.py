@@ -1,7 +1,7 @@
 """Rows of one value per class, and the conversions between scores, probabilities and votes."""
 
 from grbf_stream.kernels.compiler import step
-from grbf_stream.kernels.lanes import LANES, exp, highest, if_less, load, log, maximum, spread, store, total
+from grbf_stream.kernels.lanes import LANES, exp, highest, if_less, load, log, maximum, numbered, spread, store, total
 from grbf_stream.kernels.state import Floats
 
 
@@ -19,6 +19,16 @@ def softmax(scores: Floats, known: Floats) -> None:
     whole = total(sums) + 1e-30
     for i in range(0, scores.size, LANES):
         store(load(scores, i) * (1.0 / whole), scores, i)
+
+
+@step
+def tally(out: Floats, classes: Floats, shares: Floats, count: int) -> None:
+    """Sum the first `count` of `shares` by their `classes`."""
+    for i in range(0, out.size, LANES):
+        sums = spread(0.0)
+        for n in range(count):
+            sums += if_less(abs(numbered(i) - classes[n]), 0.5, shares[n], 0.0)
+        store(sums, out, i)
 
 
 @step

@@ -8,6 +8,7 @@ from grbf_stream.kernels import alarm, batch, frame, reference, sampler, schedul
 from grbf_stream.kernels.alarm import Alarm
 from grbf_stream.kernels.batch import ASK, LEARN, UNLABELLED
 from grbf_stream.kernels.compiler import kernel, step
+from grbf_stream.kernels.lanes import LANES, finite, first_lanes, load, load_unpadded, select, store
 from grbf_stream.kernels.reference import SUSTAINED_SHARE, Reference
 from grbf_stream.kernels.sampler import Sampler
 from grbf_stream.kernels.schedule import Clock, Span
@@ -32,7 +33,7 @@ class Watch(State):
     stillness: Stillness
     reference: Reference
     alarm: Alarm
-    missing: Ints = table("features", dtype=np.int64)  # values that each feature has lacked
+    missing: Doubles = table("features+", dtype=np.float64)  # values that each feature has lacked
     labelled: Doubles = table("classes", LABELLED_ROWS, "features", dtype=np.float64)
     labels_seen: Ints = table("classes", dtype=np.int64)
     labels_due: Ints = table("classes", dtype=np.int64)  # the count at which a class joins again
@@ -41,7 +42,7 @@ class Watch(State):
     fault: int  # what the latest sample showed: 1 + a faulty class, minus a faulty state, or 0
 
     news: int = scratch()
-    live: Doubles = table("features", dtype=np.float64, scratch=True)
+    live: Doubles = table("features+", dtype=np.float64, scratch=True)
 
 
 @step
@@ -51,6 +52,13 @@ def _keep_labelled(watch: Watch, row: Doubles, label: int) -> None:
     watch.labels_seen[label] += 1
     if watch.labels_seen[label] >= watch.labels_due[label]:
         watch.has_new_labels = 1
+
+
+@step
+def _count_missing(watch: Watch, row: Doubles) -> None:
+    for i in range(0, watch.features, LANES):
+        absent = ~finite(load_unpadded(row, i)) & first_lanes(watch.features - i)
+        store(load(watch.missing, i) + select(absent, 1.0, 0.0), watch.missing, i)
 
 
 @step
@@ -132,8 +140,7 @@ def run(watch: Watch, rows: Doubles, times: Doubles, labels: Ints, modes: Ints, 
             level = _provisional_level(watch, scores[i])
         if mode != ASK:
             scores[i, batch.LEVEL] = _sound(watch, level, label)
-            for j in range(watch.features):
-                watch.missing[j] += not math.isfinite(row[j])
+            _count_missing(watch, row)
         if mode == LEARN:
             _learn(watch, row, times[i], label)
         scores[i, batch.PROGRESS] = 1.0 if watch.is_watching else schedule.progress(watch.clock, watch.warm_up)

@@ -11,6 +11,7 @@ from grbf_stream.kernels import hidden, pool
 from grbf_stream.kernels.batch import UNLABELLED
 from grbf_stream.kernels.exemplars import MOST_EXEMPLARS
 from grbf_stream.kernels.growth import ROOM
+from grbf_stream.kernels.sketch import BLOCK
 from grbf_stream.kernels.state import Doubles, Ints
 from grbf_stream.models import fields
 from grbf_stream.models.lengths import Length
@@ -76,7 +77,8 @@ class ClassifierModel:
             if state.slow.count + ROOM > state.slow.neurons:
                 state.resize(neurons=min(fields.roomier(state.slow.neurons), state.slow.count + 64))
             if state.fine.born == state.fine.places:
-                state.resize(places=min(2 * state.fine.places + 32, MOST_EXEMPLARS))
+                blocks = min(2 * state.fine.sketch.blocks or 1, MOST_EXEMPLARS // BLOCK)
+                state.resize(places=blocks * BLOCK, blocks=blocks)
             state.has_voted = 0
 
 

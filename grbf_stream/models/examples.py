@@ -35,11 +35,13 @@ class Examples:
     def of(cls, state: Sampler, features: int) -> "Examples":
         """The draw in the user's units, widened to `features` columns."""
         order = np.argsort(state.numbers[: state.seen], kind="stable")
-        per_unit = state.frame.per_unit
+        origin, per_unit, status = (
+            each[: state.features] for each in (state.frame.origin, state.frame.per_unit, state.frame.status)
+        )
         kept = np.full((1 + len(GAINS), len(order), features), np.nan)
         with np.errstate(over="ignore"):
-            raw = state.frame.origin + state.kept[order] / np.where(per_unit, per_unit, 1.0)
-        kept[:, :, : state.features] = np.where(state.frame.status == frame.LIVE, raw, np.nan).swapaxes(0, 1)
+            raw = origin + state.kept[order] / np.where(per_unit, per_unit, 1.0)
+        kept[:, :, : state.features] = np.where(status == frame.LIVE, raw, np.nan).swapaxes(0, 1)
         return cls(kept[0], kept[1:], state.numbers[order].astype(float), state.seen)
 
     def __len__(self) -> int:

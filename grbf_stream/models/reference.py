@@ -134,8 +134,8 @@ def _empty(features: int, states: int, rule: str) -> Reference:
     fields.widen(ref.mixture, features, rule)
     ref.resize(features=features, states=states, neurons=NEURONS + (states - 1) * TAUGHT_NEURONS + ROOM)
     sample = ref.frame
-    sample.status[:], sample.changes[:] = frame.LIVE, frame.PROBATION
-    sample.per_unit[:] = sample.variance[:] = sample.peak_variance[:] = 1.0
+    sample.status[:features], sample.changes[:features] = frame.LIVE, frame.PROBATION
+    sample.per_unit[:features] = sample.variance[:features] = sample.peak_variance[:features] = 1.0
     return ref
 
 

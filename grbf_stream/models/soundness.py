@@ -8,6 +8,7 @@ from grbf_stream.kernels.exemplars import MOST_EXEMPLARS
 from grbf_stream.kernels.frame import Frame
 from grbf_stream.kernels.mixture import Mixture
 from grbf_stream.kernels.sampler import Sampler
+from grbf_stream.kernels.sketch import BLOCK
 from grbf_stream.kernels.state import State
 from grbf_stream.kernels.watch import Watch
 from grbf_stream.models.examples import MOST_PLACES
@@ -18,6 +19,7 @@ def check_classifier(state: classifier.Classifier, features: int, classes: int) 
     _check_frame(state.frame)
     _check_mixture(state.slow, classes)
     fine = state.fine
+    _agree(fine, places=fine.sketch.blocks * BLOCK)
     kept = min(fine.born, MOST_EXEMPLARS)
     _need(0 <= kept <= fine.places <= MOST_EXEMPLARS and _within(fine.label[:kept], classes), "exemplars")
     _need(0 <= state.known_count <= min(classes, state.slow.count), "classes")

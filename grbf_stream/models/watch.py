@@ -133,7 +133,8 @@ class WatchModel:
     def normal_values(self) -> Doubles:
         """Each feature's mean in the warm-up, or NaN."""
         seen = self.state.sampler.frame
-        return np.where(seen.seen, seen.origin + seen.mean / np.where(seen.per_unit, seen.per_unit, 1.0), np.nan)
+        means = seen.origin + seen.mean / np.where(seen.per_unit, seen.per_unit, 1.0)
+        return np.where(seen.seen, means, np.nan)[: seen.features]
 
     def dump(self) -> dict[str, Any]:
         lessons = [[number, *lesson[:2], lesson.draw.dump()] for number, lesson in self.lessons.items()]
@@ -164,5 +165,5 @@ class WatchModel:
         limit = np.maximum(REST_FACTOR * still.longest, by_chance) * np.where(resting > RESTING, 4, 1)
         least = np.where(still.repeats > 0, LEAST_COARSE_REST, LEAST_REST)
         has_changed = still.repeats + 1 < still.values
-        is_context = np.array([care.is_context for care in self.policy.cares], bool)
-        still.limit[:] = np.where(has_changed & ~is_context, np.maximum(limit, least), 0)
+        still.limit[:] = np.where(has_changed, np.floor(np.maximum(limit, least)), 0)
+        still.limit[[j for j, care in enumerate(self.policy.cares) if care.is_context]] = 0

@@ -51,12 +51,13 @@ def test_the_default_learner_finds_the_same_centres_and_shapes(rule):
     network, model = BMLC(3, coupling=0.0).fit(X, y), GRBFClassifier(rule=rule)
     model.learn_many(pd.DataFrame(X), pd.Series(y))
     slow, frame = model._model.state.slow, model._model.state.frame
+    origin, per_unit = twins.cut(frame.origin, 3), twins.cut(frame.per_unit, 3)
     for label in range(3):
         own = np.flatnonzero(slow.group[: slow.count] == label)
         weights, centres = slow.activity[own], twins.cut(slow.centres[own], 3)
         within = np.average([twins.field_covariance(slow, r) for r in own], axis=0, weights=weights)
-        shape = (within + np.cov(centres.T, aweights=weights, bias=True)) / np.outer(frame.per_unit, frame.per_unit)
-        centre = frame.origin + np.average(centres, axis=0, weights=weights) / frame.per_unit
+        shape = (within + np.cov(centres.T, aweights=weights, bias=True)) / np.outer(per_unit, per_unit)
+        centre = origin + np.average(centres, axis=0, weights=weights) / per_unit
         assert_allclose(centre, network.centres_[label], atol=0.2)
         assert_allclose(shape, network.covariances_[label], atol=0.25 * shape.max())
 

@@ -9,21 +9,17 @@ from numpy.testing import assert_allclose
 import twins
 from grbf_stream import GRBFClassifier, GRBFDetector
 from grbf_stream.classic import CATC
-from grbf_stream.kernels import classifier, density, growth, published, sampler, tail
+from grbf_stream.kernels import classifier, density, exemplars, growth, published, sampler, tail
 from grbf_stream.kernels.mixture import TAILS
 from grbf_stream.models import examples
 from plant import blobs, healthy, replay
-from twins import cut
+from twins import cut, in_units
 
 CLASSES = 4
 
 
 def as_dict(row):
     return {f"f{j:02}": value for j, value in enumerate(row)}
-
-
-def in_units(frame, row):
-    return (row - frame.origin) * frame.per_unit
 
 
 @pytest.fixture(scope="module", params=[(3, "moments"), (21, "moments"), (21, "published")], ids=str)
@@ -53,7 +49,10 @@ def test_the_layers_vote_as_their_twins_do(case, gaps):
         assert_allclose(ballots[classifier.SLOW], np.log(posterior + classifier.DOUBT), atol=5e-3)
         assert_allclose(ballots[classifier.FAST], twins.recent_vote(state.fast, x), atol=5e-3)
         near = twins.exemplar_distances(fine, x, state.per_spread)
-        assert_allclose(near[fine.neighbours[:3]], np.sort(near)[:3], rtol=2e-3)
+        assert_allclose(fine.reach, near[fine.neighbours], rtol=1e-3)
+        assert_allclose(np.sort(fine.reach)[:3], np.sort(near)[:3], rtol=2e-3)
+        sketched, exact = fine.sketch.distances[: len(near)], near - exemplars.NEAREST * len(x)
+        assert_allclose(sketched * exact.sum() / sketched.sum(), exact, atol=0.01 * exact.mean())
         assert_allclose(
             np.exp(ballots[classifier.FINE]) - 1e-3,
             twins.exemplar_vote(fine, near, fine.neighbours, CLASSES),
@@ -72,7 +71,8 @@ def test_the_layers_learn_as_their_twins_do(case):
         model.predict_proba_one(as_dict(row))
         before, ballots, x = state.copy(), cut(state.ballots, CLASSES), in_units(state.frame, row)
         model.learn_one(as_dict(row), model._classes.labels[label])
-        assert_allclose([state.frame.mean, state.frame.variance], twins.frame_observe(before.frame, row), rtol=1e-9)
+        running = cut(np.array([state.frame.mean, state.frame.variance]), size)
+        assert_allclose(running, twins.frame_observe(before.frame, row), rtol=1e-9)
         assert_allclose(state.pool.weights[:7], twins.pool_learn(before.pool, ballots, label), atol=1e-4)
         z = (x - cut(before.middle, size)) * cut(before.per_spread, size)
         inner, outer = twins.hidden_learn(before.hidden, z, label)
@@ -153,7 +153,7 @@ def test_the_density_and_its_tail(rule):
     state = detector._density.state
     for row in rows[1025:]:
         x, spreads = in_units(state.frame, row), np.log(twins.frame_variance(state.frame)).sum() / 2
-        levels = [twins.log_activity(state.mixture, x, level, density.SHORTLIST) for level in range(len(density.CAPS))]
+        levels = [twins.log_activity(state.mixture, x, level, growth.LEARNERS) for level in range(len(density.CAPS))]
         remote = density.LANDMARK_SAY * (TAILS + 10) * twins.remoteness(state.landmarks, x)
         assert_allclose(detector.log_likelihood_one(as_dict(row)), np.mean(levels) + spreads - remote, atol=0.1)
     surprises = state.tail.surprises

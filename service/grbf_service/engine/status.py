@@ -37,7 +37,7 @@ def status_of(monitor: Monitor) -> Status:
         + (classifier.state.slow.count if classifier else 0),
         features=list(names),
         unwatched=[name for j, name in enumerate(names) if j not in watched],
-        missing={name: count for name, count in zip(names, watch.missing.tolist(), strict=True) if count},
+        missing={name: int(count) for name, count in zip(names, watch.missing.tolist(), strict=False) if count},
         classes=dict(zip(models.classes.labels, watch.labels_seen.tolist(), strict=True)),
         accuracy=models.outcomes.count(1) / len(models.outcomes) if models.outcomes else None,
         log_likelihood=moving,
