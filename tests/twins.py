@@ -12,6 +12,12 @@ def cut(values, size):
     return np.array(values[..., :size], float)
 
 
+def scatter_of(kept, size):
+    """The whole of a matrix whose upper triangle is kept."""
+    upper = np.triu(cut(kept, size))
+    return upper + np.triu(upper, 1).T
+
+
 def in_units(frame, row):
     return (row - cut(frame.origin, len(row))) * cut(frame.per_unit, len(row))
 

@@ -15,7 +15,7 @@ from grbf_stream.kernels import (
     votes,
 )
 from grbf_stream.kernels.batch import LEARN, UNLABELLED
-from grbf_stream.kernels.compiler import kernel, step
+from grbf_stream.kernels.compiler import kernel, long_step, step
 from grbf_stream.kernels.exemplars import MOST_EXEMPLARS, Exemplars
 from grbf_stream.kernels.frame import Frame
 from grbf_stream.kernels.growth import ROOM, Plan
@@ -67,7 +67,7 @@ class Classifier(State):
     earlier: Floats = table("layers", "classes+", scratch=True)
 
 
-@step
+@long_step
 def _vote(model: Classifier, row: Doubles) -> None:
     sample, slow, ballots = model.frame, model.slow, model.ballots
     frame.read(sample, row)
@@ -87,7 +87,7 @@ def _vote(model: Classifier, row: Doubles) -> None:
     pool.combine(model.pool, ballots, model.known)
 
 
-@step
+@long_step
 def _refresh(model: Classifier) -> None:
     growth.refresh(model.slow, model.frame, schedule.progress(model.clock, model.anneal))
     recent.refresh(model.fast, model.frame, model.known)
@@ -144,7 +144,7 @@ def _learn_labelled(model: Classifier, label: int) -> None:
     model.known[label] += 1.0
     growth.learn(model.slow, sample, label, Plan(0, LAST_GROUP, MOST_NEURONS, MEMORY, True))
     growth.age(model.slow)
-    recent.learn(model.fast, sample.tame, label, 1.0 * model.known[label])
+    recent.learn(model.fast, sample, label, 1.0 * model.known[label])
     exemplars.keep(model.fine, sample.tame, label)
     sequence.learn(model.sequence, label, model.known_count)
     sequence.learn(model.last_label, label, model.known_count)

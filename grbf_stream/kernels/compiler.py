@@ -43,7 +43,15 @@ class _Unfinished(JITCodeLibrary):
 
 def step(function: Function) -> Function:
     """Let kernels call `function`, with positional arguments. Python can call it only if it uses no lanes."""
+    return _register(function, "alwaysinline")
 
+
+def long_step(function: Function) -> Function:
+    """A step that stays a call: one that is long or seldom taken, whose copies would only slow the first start."""
+    return _register(function, "noinline")
+
+
+def _register(function: Function, inlining: str) -> Function:
     @functools.cache
     def compiled(*kinds: Any) -> Any:
         flags = compiler.Flags()
@@ -51,7 +59,10 @@ def step(function: Function) -> Function:
         flags.no_compile = True
         typing, target = cpu_target.typing_context, cpu_target.target_context
         library = _Unfinished(target.codegen(), function.__qualname__)
-        return compiler.compile_extra(typing, target, function, kinds, None, flags, {}, library)
+        result = compiler.compile_extra(typing, target, function, kinds, None, flags, {}, library)
+        for attribute in (inlining, "optsize"):  # loops here are too short for unrolling to pay
+            library.get_function(result.fndesc.mangled_name).add_function_attribute(attribute)
+        return result
 
     class Typer(AbstractTemplate):
         key = function

@@ -8,12 +8,11 @@ import math
 
 from grbf_stream.kernels import frame, growth, landmarks, mixture, schedule, tail
 from grbf_stream.kernels.batch import ASK, LEARN, LOG_LIKELIHOOD, MOVING, NOVELTY, THRESHOLD, TYPICAL
-from grbf_stream.kernels.compiler import kernel, step
+from grbf_stream.kernels.compiler import kernel, long_step, step
 from grbf_stream.kernels.frame import Frame
 from grbf_stream.kernels.growth import ROOM, Plan
 from grbf_stream.kernels.landmarks import Landmarks
-from grbf_stream.kernels.lanes import select, spread, store
-from grbf_stream.kernels.mixture import NO_ANSWER, TAILS, Mixture
+from grbf_stream.kernels.mixture import TAILS, Mixture
 from grbf_stream.kernels.schedule import Clock, Span
 from grbf_stream.kernels.state import Doubles, Floats, Ints, State
 from grbf_stream.kernels.tail import Tail
@@ -36,7 +35,7 @@ class Density(State):
     alpha: float  # the share of normal samples that may fall below the threshold
 
 
-@step
+@long_step
 def _compare(levels: Mixture, sample: Frame, x: Floats) -> None:
     """Put every level's nearest neurons on one shortlist, which serves for scoring and for learning."""
     mixture.survey(levels, sample, x)
@@ -53,15 +52,14 @@ def _log_activity(model: Density, row: Doubles) -> float:
     _compare(levels, sample, sample.x)
     if not levels.count:
         return 0.0
-    answers, log_sums, weights = mixture.log_answers(levels, sample.gaps), 0.0, 1.0
+    product, exponent = mixture.activate_each(levels, mixture.log_answers(levels, sample.gaps), 0, len(CAPS) - 1)
     for level in range(len(CAPS)):
-        log_sums += mixture.normalise(select(mixture.places_of(levels, level), answers, NO_ANSWER))[1]
-        weights *= mixture.census(levels, level, level)[1]
+        product /= mixture.census(levels, level, level)[1]
     remoteness = landmarks.remoteness(model.landmarks, sample)
-    return (log_sums - math.log(weights)) / len(CAPS) - LANDMARK_SAY * (TAILS + sample.features) * remoteness
+    return (exponent + math.log(product)) / len(CAPS) - LANDMARK_SAY * (TAILS + sample.features) * remoteness
 
 
-@step
+@long_step
 def _refresh(model: Density) -> None:
     growth.refresh(model.mixture, model.frame, schedule.progress(model.clock, model.anneal))
 
@@ -85,10 +83,7 @@ def _learn(model: Density, row: Doubles, surprise: float) -> None:
         if sample.readmissions or frame.is_clipped(sample):
             _compare(levels, sample, sample.tame)
         landmarks.offer(model.landmarks, sample)
-        shares = spread(0.0)
-        for level in range(len(CAPS)):
-            shares = select(mixture.places_of(levels, level), growth.shares(levels, sample, level), shares)
-        store(shares, levels.activations, 0)
+        growth.share_out(levels, sample, 0, len(CAPS) - 1)
         for level in range(len(CAPS)):
             cap = CAPS[level]
             growth.adapt(levels, sample, level, Plan(level, level, cap, MEMORY / cap, level == len(CAPS) - 1))

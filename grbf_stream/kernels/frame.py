@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from grbf_stream.kernels.compiler import step
+from grbf_stream.kernels.compiler import long_step, step
 from grbf_stream.kernels.lanes import (
     LANES,
     Lanes,
@@ -150,7 +150,7 @@ def _audit(frame: Frame, j: int) -> None:
         _rebase(frame, j, values[PROBATION // 2], usual / 2)
 
 
-@step
+@long_step
 def _look_after(frame: Frame, j: int, value: float, is_first: bool) -> None:
     changes = int(frame.changes[j])
     if changes < PROBATION and frame.per_unit[j] and (changes == 0 or frame.early[j, changes - 1] != value):

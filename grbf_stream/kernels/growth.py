@@ -4,20 +4,10 @@ import math
 from typing import NamedTuple
 
 from grbf_stream.kernels import local_axes, metric, moments, schedule, vectors
-from grbf_stream.kernels.compiler import step
+from grbf_stream.kernels.compiler import long_step, step
 from grbf_stream.kernels.frame import Frame, variance_of
-from grbf_stream.kernels.lanes import LANES, Lanes, below, last_lane, load, select, store
-from grbf_stream.kernels.mixture import (
-    NO_ANSWER,
-    TAILS,
-    Mixture,
-    census,
-    compare,
-    log_fields,
-    normalise,
-    places_of,
-    shortlist,
-)
+from grbf_stream.kernels.lanes import LANES, below, last_lane, load, store
+from grbf_stream.kernels.mixture import TAILS, Mixture, activate_each, census, compare, if_of, log_fields, shortlist
 from grbf_stream.kernels.state import Floats
 
 SPLIT_MASS = 30.0  # samples that a neuron carries before it splits, for up to 16 features
@@ -50,7 +40,7 @@ def breadth(features: int) -> float:
     return max(1.0, features / 16)
 
 
-@step
+@long_step
 def _rebuild(mixture: Mixture, r: int) -> None:
     mass = 1.0 * mixture.mass[r]
     if mixture.axes.rank:
@@ -65,7 +55,7 @@ def is_due(mixture: Mixture) -> bool:
     return mixture.learned >= mixture.refresh_due
 
 
-@step
+@long_step
 def refresh(mixture: Mixture, frame: Frame, annealed: float) -> None:
     """Rebuild Σ_f and every field for the schedule's present point. Refreshes grow rarer with age."""
     size = mixture.features
@@ -81,7 +71,7 @@ def refresh(mixture: Mixture, frame: Frame, annealed: float) -> None:
         _rebuild(mixture, r)
 
 
-@step
+@long_step
 def forget(mixture: Mixture, j: int, mean: float, variance: float) -> None:
     """Give every neuron the same, wide view of feature j. A refresh must follow."""
     metric.forget(mixture.metric, j, variance)
@@ -91,7 +81,7 @@ def forget(mixture: Mixture, j: int, mean: float, variance: float) -> None:
             vectors.clear_cross(mixture.moments.scatter[r], j, mixture.mass[r] * variance)
 
 
-@step
+@long_step
 def _give_birth(mixture: Mixture, x: Floats, group: int) -> None:
     r = mixture.count
     mixture.count += 1
@@ -172,7 +162,7 @@ def _move(mixture: Mixture, frame: Frame, r: int, share: float, shapes_metric: b
     metric.move_beacon(mixture.metric, mixture.beacons, r, gain)
 
 
-@step
+@long_step
 def _tend(mixture: Mixture, r: int, plan: Plan) -> None:
     """Rebuild a neuron that has taken much new mass, after splitting it if it is loaded."""
     if mixture.mass[r] >= SPLIT_MASS * breadth(mixture.features):
@@ -187,9 +177,9 @@ def _tend(mixture: Mixture, r: int, plan: Plan) -> None:
 
 
 @step
-def shares(mixture: Mixture, frame: Frame, group: int) -> Lanes:
-    """How the group's neurons on the shortlist share the sample."""
-    return normalise(select(places_of(mixture, group), SHARPNESS * log_fields(mixture, frame.gaps), NO_ANSWER))[0]
+def share_out(mixture: Mixture, frame: Frame, first: int, last: int) -> None:
+    """Set the `activations` to how the shortlisted neurons of each group share the sample."""
+    activate_each(mixture, SHARPNESS * log_fields(mixture, frame.gaps), first, last)
 
 
 @step
@@ -198,10 +188,10 @@ def adapt(mixture: Mixture, frame: Frame, group: int, plan: Plan) -> None:
 
     The sample's missing values are left filled in with what its nearest neuron expects.
     """
-    x, places = frame.tame, places_of(mixture, group)
-    if not places:
+    x, shares = frame.tame, if_of(mixture, group, load(mixture.activations, 0), 0.0)
+    places = below(LEAST_SHARE, shares)
+    if not below(0.0, shares):
         _give_birth(mixture, x, group)
-    places &= below(LEAST_SHARE, load(mixture.activations, 0))
     while places:
         i = last_lane(places)
         r, places = mixture.shortlist[i], places ^ (1 << i)
@@ -222,7 +212,7 @@ def adapt(mixture: Mixture, frame: Frame, group: int, plan: Plan) -> None:
 def learn(mixture: Mixture, frame: Frame, group: int, plan: Plan) -> None:
     """Learn the surveyed sample in `group`."""
     shortlist(mixture, frame, frame.tame, group, group, LEARNERS)
-    store(shares(mixture, frame, group), mixture.activations, 0)
+    share_out(mixture, frame, group, group)
     adapt(mixture, frame, group, plan)
 
 

@@ -4,7 +4,7 @@ It stands for the paper's one width σ_f. Because it is learned, units and offse
 """
 
 from grbf_stream.kernels import vectors
-from grbf_stream.kernels.compiler import step
+from grbf_stream.kernels.compiler import long_step, step
 from grbf_stream.kernels.frame import Frame, variance_of
 from grbf_stream.kernels.lanes import LANES, load, maximum, select, spread, store
 from grbf_stream.kernels.state import Floats, State, axis, table
@@ -17,14 +17,14 @@ RIDGE = 1e-3
 class Metric(State):
     features: int = axis()
     mass: float
-    scatter: Floats = table("features", "features+")
+    scatter: Floats = table("features", "features+")  # only its upper triangle is kept up
     covariance: Floats = table("features", "features+")
     whitener: Floats = table("features", "features+")
     log_scale: float
 
     z: Floats = table("features+", scratch=True)
     blind: Floats = table("features", "features+", scratch=True)
-    work: Floats = table(2, "features+", scratch=True)
+    work: Floats = table(3, "features+", scratch=True)
 
 
 @step
@@ -34,11 +34,12 @@ def learn(metric: Metric, weight: float, deviation: Floats) -> None:
     metric.mass += weight
 
 
-@step
+@long_step
 def refresh(metric: Metric, frame: Frame, heat: float, keep: float) -> None:
     """Rebuild Σ_f, widened by `heat` times each feature's variance; then keep only a share of the past."""
     pull = DIAGONAL_PULL * metric.features
     vectors.assign_rows(metric.covariance, 1.0 / (metric.mass + pull), metric.scatter)
+    vectors.mirror(metric.covariance)
     for j in range(metric.features):
         variance = variance_of(frame, j)
         own = (metric.scatter[j, j] + variance) / (metric.mass + 1.0)
@@ -84,10 +85,10 @@ def deviation(metric: Metric, beacons: Floats, r: int, out: Floats) -> None:
 @step
 def move_beacon(metric: Metric, beacons: Floats, r: int, gain: float) -> None:
     """Move a beacon this share of the way to the located sample."""
-    block, own = beacons[r // LANES], 1 << (r % LANES)
+    block, gains = beacons[r // LANES], select(1 << (r % LANES), gain, 0.0)  # a masked store is slow on AVX2
     for j in range(metric.features):
         places = load(block, j, 0)
-        store(select(own, places + gain * (metric.z[j] - places), places), block, j, 0)
+        store(places + gains * (metric.z[j] - places), block, j, 0)
 
 
 @step
@@ -95,10 +96,11 @@ def measure(metric: Metric, gaps: int, beacons: Floats, count: int, out: Floats)
     """Squared distances from the located sample to the first `count` beacons, missing values marginalised."""
     z = metric.z
     for block in range((count + LANES - 1) // LANES):
-        squares = spread(0.0)
+        squares = others = spread(0.0)
         for j in range(metric.features):
             difference = load(beacons, block, j, 0) - z[j]
-            squares += difference * difference
+            squares, others = others, squares + difference * difference
+        squares += others
         for k in range(gaps):
             along = spread(0.0)
             for j in range(metric.features):

@@ -7,7 +7,7 @@ pick a shortlist, and only that is evaluated in full.
 import numpy as np
 
 from grbf_stream.kernels import local_axes, metric, search, vectors
-from grbf_stream.kernels.compiler import step
+from grbf_stream.kernels.compiler import long_step, step
 from grbf_stream.kernels.frame import Frame
 from grbf_stream.kernels.lanes import (
     LANES,
@@ -15,7 +15,6 @@ from grbf_stream.kernels.lanes import (
     clip,
     exp,
     highest,
-    lane,
     leading,
     load,
     log,
@@ -77,7 +76,7 @@ def survey(mixture: Mixture, frame: Frame, x: Floats) -> None:
     metric.measure(mixture.metric, frame.gaps, mixture.beacons, mixture.count, mixture.distances)
 
 
-@step
+@long_step
 def _marginalise(mixture: Mixture, frame: Frame, r: int) -> float:
     """Move the missing values to their conditional means under neuron r; return ½ ln det of their precision.
 
@@ -122,9 +121,7 @@ def compare(mixture: Mixture, frame: Frame, x: Floats, r: int) -> tuple[float, f
 def enlist(mixture: Mixture, first: int, last: int, length: int) -> None:
     """Add to the shortlist the `length` nearest neurons of groups `first` to `last`, after `survey`."""
     free = mixture.shortlist[mixture.listed :]
-    mixture.listed += min(
-        length, search.nearest_among(mixture.distances, mixture.group, mixture.count, first, last, free)
-    )
+    mixture.listed += search.nearest_among(mixture.distances, mixture.group, mixture.count, (first, last), length, free)
 
 
 @step
@@ -156,9 +153,9 @@ def shortlist(mixture: Mixture, frame: Frame, x: Floats, first: int, last: int, 
 
 
 @step
-def places_of(mixture: Mixture, group: int) -> int:
-    """The mask of the group's places on the shortlist."""
-    return search.members(mixture.groups, 0, mixture.listed, group, group)
+def if_of(mixture: Mixture, group: int, then: Lanes, otherwise: Lanes) -> Lanes:
+    """`then` at the group's places on the shortlist."""
+    return search.if_member(mixture.groups, 0, mixture.listed, (group, group), then, otherwise)
 
 
 @step
@@ -180,20 +177,28 @@ def log_answers(mixture: Mixture, gaps: int) -> Lanes:
 
 
 @step
-def normalise(logs: Lanes) -> tuple[Lanes, float]:
-    """Activations (7) from the logarithms of answers, and the logarithm of the answers' sum."""
-    top = highest(logs)
-    answers = exp(logs - top)
-    whole = total(answers)
-    return answers * (1.0 / whole), top + lane(0, log(spread(whole)))
+def activate(mixture: Mixture, logs: Lanes) -> None:
+    """Set the `activations` (7) from the logarithms of the shortlist's answers."""
+    answers = exp(logs - highest(logs))
+    store(answers * (1.0 / total(answers)), mixture.activations, 0)
 
 
 @step
-def activate(mixture: Mixture, logs: Lanes) -> float:
-    """`normalise` into `activations`."""
-    activations, log_sum = normalise(logs)
-    store(activations, mixture.activations, 0)
-    return log_sum
+def activate_each(mixture: Mixture, logs: Lanes, first: int, last: int) -> tuple[float, float]:
+    """`activate` within each group from `first` to `last`.
+
+    The product of the groups' summed answers is the first result times e to the second.
+    """
+    tops, sums, product, exponent = spread(0.0), spread(1.0), 1.0, 0.0
+    for group in range(first, last + 1):
+        top = highest(if_of(mixture, group, logs, NO_ANSWER))
+        tops, exponent = if_of(mixture, group, spread(top), tops), exponent + top
+    answers = exp(logs - tops)
+    for group in range(first, last + 1):
+        whole = total(if_of(mixture, group, answers, 0.0))
+        sums, product = if_of(mixture, group, spread(whole), sums), product * whole
+    store(answers / sums, mixture.activations, 0)
+    return product, exponent
 
 
 @step
@@ -211,7 +216,6 @@ def census(mixture: Mixture, first: int, last: int) -> tuple[int, float]:
     """The number of neurons in groups `first` to `last`, and their summed weights."""
     count = weight = spread(0.0)
     for i in range(0, mixture.count, LANES):
-        inside = search.members(mixture.group, i, mixture.count, first, last)
-        count += select(inside, 1.0, 0.0)
-        weight += select(inside, load(mixture.activity, i) + LEAST_WEIGHT, 0.0)
+        inside = search.if_member(mixture.group, i, mixture.count, (first, last), spread(1.0), 0.0)
+        count, weight = count + inside, weight + inside * (load(mixture.activity, i) + LEAST_WEIGHT)
     return int(total(count)), 1.0 * total(weight)

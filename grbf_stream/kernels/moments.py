@@ -18,7 +18,7 @@ class Moments(State):
     neurons: int = axis()
     features: int = axis()
     rows: int = axis()  # the number of features, or 0 where this form is not in use
-    scatter: Floats = table("neurons", "rows", "features+")
+    scatter: Floats = table("neurons", "rows", "features+")  # only their upper triangles are kept up
     whitener: Floats = table("neurons", "rows", "features+")
 
 
@@ -28,7 +28,7 @@ def refactor(moments: Moments, r: int, mass: float, coupling: float, metric: Met
     matrix = moments.whitener[r]
     share = 1.0 / (mass + coupling)
     for j in range(moments.rows):
-        for i in range(0, matrix.shape[1], LANES):
+        for i in range(j & -LANES, matrix.shape[1], LANES):
             store(share * (load(moments.scatter, r, j, i) + coupling * load(metric.covariance, j, i)), matrix, j, i)
         matrix[j, j] *= 1.0001  # keeps duplicated features apart in float32
     return vectors.invert_root(matrix, metric.work)
@@ -41,6 +41,7 @@ def halve(moments: Moments, r: int, mass: float, metric: Metric, offset: Floats)
     The axis is the one that is longest compared with Σ_f. The search starts from the vector in `offset`.
     """
     scatter, whitened, dual = moments.scatter[r], metric.work[0], metric.work[1]
+    vectors.mirror(scatter)
     for _ in range(6):
         vectors.combine(whitened, offset, metric.whitener, True)
         length = math.sqrt(vectors.dot(whitened, whitened) + 1e-30)

@@ -1,7 +1,7 @@
 """The fast layer: one quickly forgetting centre per class and one shared covariance. It follows drift."""
 
 from grbf_stream.kernels import metric, vectors, votes
-from grbf_stream.kernels.compiler import step
+from grbf_stream.kernels.compiler import long_step, step
 from grbf_stream.kernels.frame import Frame
 from grbf_stream.kernels.lanes import LANES, load, log, store
 from grbf_stream.kernels.metric import Metric
@@ -35,16 +35,20 @@ def vote(layer: Recent, frame: Frame, known: Floats, out: Floats) -> None:
 
 
 @step
-def learn(layer: Recent, x: Floats, label: int, count: float) -> None:
-    """Move the centre of a class that has now been seen `count` times."""
-    vectors.subtract(layer.deviation, x, layer.centres[label])
-    vectors.add(layer.centres[label], max(1.0 / count, GAIN), layer.deviation)
+def learn(layer: Recent, frame: Frame, label: int, count: float) -> None:
+    """After `vote`: move the centre of a class that has now been seen `count` times."""
+    gain = max(1.0 / count, GAIN)
+    vectors.subtract(layer.deviation, frame.tame, layer.centres[label])
+    vectors.add(layer.centres[label], gain, layer.deviation)
     if count > 1:
         metric.learn(layer.metric, 1.0, layer.deviation)
-    metric.set_beacon(layer.metric, layer.beacons, label, layer.centres[label])
+    if count > 1 and not frame.gaps:
+        metric.move_beacon(layer.metric, layer.beacons, label, gain)
+    else:
+        metric.set_beacon(layer.metric, layer.beacons, label, layer.centres[label])
 
 
-@step
+@long_step
 def refresh(layer: Recent, frame: Frame, known: Floats) -> None:
     metric.refresh(layer.metric, frame, 0.0, KEEP)
     for label in range(layer.classes):

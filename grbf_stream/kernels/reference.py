@@ -11,7 +11,7 @@ import numpy as np
 
 from grbf_stream.kernels import frame, growth, mixture, standard, vectors
 from grbf_stream.kernels.alarm import CALM
-from grbf_stream.kernels.compiler import kernel, step
+from grbf_stream.kernels.compiler import kernel, long_step, step
 from grbf_stream.kernels.density import MOVING_GAIN
 from grbf_stream.kernels.frame import Frame
 from grbf_stream.kernels.growth import Plan
@@ -65,13 +65,16 @@ class Reference(State):
     work: Floats = table(2, "features+", scratch=True)
 
 
-@step
+@long_step
 def _surprise(ref: Reference, state: int) -> float:
     mixture.shortlist(ref.mixture, ref.frame, ref.frame.x, state, state, SHORTLIST)
-    return math.log(ref.weight[state]) - mixture.activate(ref.mixture, mixture.log_answers(ref.mixture, ref.frame.gaps))
+    product, exponent = mixture.activate_each(
+        ref.mixture, mixture.log_answers(ref.mixture, ref.frame.gaps), state, state
+    )
+    return math.log(ref.weight[state] / product) - exponent
 
 
-@step
+@long_step
 def _survey(ref: Reference, z: Doubles) -> None:
     frame.read(ref.frame, z)
     mixture.survey(ref.mixture, ref.frame, ref.frame.x)
@@ -122,7 +125,7 @@ def _weigh_states(ref: Reference) -> None:
         _enter(ref, best)
 
 
-@step
+@long_step
 def _length(ref: Reference, state: int, scale: int, offset: Floats) -> float:
     vectors.combine(ref.work[1], offset, ref.whiteners[state, scale], False)
     return math.sqrt(vectors.dot(ref.work[1], ref.work[1]))

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from grbf_stream.kernels import frame
-from grbf_stream.kernels.compiler import kernel, step
+from grbf_stream.kernels.compiler import kernel, long_step, step
 from grbf_stream.kernels.frame import Frame
 from grbf_stream.kernels.landmarks import scramble
 from grbf_stream.kernels.lanes import LANES, clip, if_less, load, load_unpadded, maximum, select, sqrt, store
@@ -32,7 +32,7 @@ def is_full(sampler: Sampler) -> bool:
     return sampler.seen >= sampler.places and sampler.places < sampler.most
 
 
-@step
+@long_step
 def take(sampler: Sampler, row: Doubles) -> None:
     sample = sampler.frame
     frame.observe(sample, row)

@@ -15,11 +15,11 @@ from grbf_stream.kernels.lanes import (
     Lanes,
     below,
     first_lane,
-    first_lanes,
+    if_less,
+    lane,
     leading,
     load,
     minimum,
-    select,
     spread,
     store,
 )
@@ -27,11 +27,13 @@ from grbf_stream.kernels.state import Floats, Places
 
 NEVER = 3e38
 LAST_GROUP = 1 << 20
+FEW = 3  # so many are picked one by one, and more by a sort
 
 _TAG = 0xFFF
 _INTS = ir.VectorType(INT, LANES)
 
 Leaders = tuple[Lanes, Lanes, Lanes]  # each lane's best three
+Span = tuple[int, int]  # the first group and the last
 
 
 def _on_bits(builder: Any, name: str, a: Any, b: Any) -> Any:
@@ -63,6 +65,13 @@ def _merge(builder: Any, a: Any, b: Any) -> Any:
     return _network(builder, _on_bits(builder, "smin", a, _swapped(builder, b, LANES - 1)), (8, 4, 2, 1))
 
 
+def _lowest(builder: Any, a: Any) -> Any:
+    for half in (8, 4, 2, 1):
+        a = _on_bits(builder, "smin", a, _swapped(builder, a, half))
+    return a
+
+
+_least = define("_least", _lowest)  # in every lane
 _lower = define("_lower", lambda builder, a, b: _on_bits(builder, "smin", a, b))
 _higher = define("_higher", lambda builder, a, b: _on_bits(builder, "smax", a, b))
 _tagged = define("_tagged", _tag, whole=1)
@@ -79,20 +88,27 @@ def _offer(leaders: Leaders, candidates: Lanes) -> Leaders:
 
 
 @step
-def _list(leaders: Leaders, count: int, out: Places) -> int:
-    ranked = _sorted(leaders[0])
-    if count > LANES:
-        ranked = _merged(ranked, _sorted(leaders[1]))
-    if count > 2 * LANES:
-        ranked = _merged(ranked, _sorted(leaders[2]))
-    store(_tags_of(ranked), out, 0)
-    return first_lane(~below(ranked, 2e38))
+def _list(leaders: Leaders, length: int, out: Places) -> int:
+    best, second, third = leaders
+    if length > FEW:
+        ranked = _merged(_merged(_sorted(best), _sorted(second)), _sorted(third))
+        store(_tags_of(ranked), out, 0)
+        return min(length, first_lane(~below(ranked, 2e38)))
+    for place in range(length):
+        least = _least(best)
+        if lane(0, least) > 2e38:
+            return place
+        out[place] = lane(0, _tags_of(least))
+        best, second = if_less(least, best, best, second), if_less(least, best, second, third)
+    return length
 
 
 @step
-def members(groups: Floats, i: int, count: int, first: int, last: int) -> int:
-    """The mask of the sixteen items from i on that exist, and whose group is `first` to `last`."""
-    return below(abs(load(groups, i) - 0.5 * (first + last)), 0.5 * (last - first + 1)) & first_lanes(count - i)
+def if_member(groups: Floats, i: int, count: int, span: Span, then: Lanes, otherwise: Lanes) -> Lanes:
+    """`then` for those of the sixteen items from i on that exist, and whose group lies in `span`."""
+    first, last = span
+    inside = if_less(abs(load(groups, i) - 0.5 * (first + last)), 0.5 * (last - first + 1), then, otherwise)
+    return leading(count - i, inside, otherwise)
 
 
 @step
@@ -106,14 +122,14 @@ def nearest(distances: Floats, count: int, out: Places) -> int:
         leaders = _offer(leaders, _tagged(i, load(distances, i)))
     if whole < count:
         leaders = _offer(leaders, leading(count - whole, _tagged(whole, load(distances, whole)), NEVER))
-    return _list(leaders, count, out)
+    return _list(leaders, LANES, out)
 
 
 @step
-def nearest_among(distances: Floats, groups: Floats, count: int, first: int, last: int, out: Places) -> int:
-    """`nearest`, of the items whose group is `first` to `last`. Distances may be infinite or NaN."""
+def nearest_among(distances: Floats, groups: Floats, count: int, span: Span, length: int, out: Places) -> int:
+    """The `length` nearest of the items whose group lies in `span`. Distances may be infinite or NaN."""
     leaders = spread(NEVER), spread(NEVER), spread(NEVER)
     for i in range(0, count, LANES):
         candidates = _tagged(i, minimum(load(distances, i), 1e38))
-        leaders = _offer(leaders, select(members(groups, i, count, first, last), candidates, NEVER))
-    return _list(leaders, count, out)
+        leaders = _offer(leaders, if_member(groups, i, count, span, candidates, NEVER))
+    return _list(leaders, length, out)

@@ -11,61 +11,62 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from grbf_stream.kernels.compiler import step
-from grbf_stream.kernels.lane_type import constant, llvm, repeated
-from grbf_stream.kernels.lanes import LANES, Lanes, below, clip, highest, if_less, load, maximum, spread, store, total
-from grbf_stream.kernels.state import Floats, Places, State, axis, table
+from grbf_stream.kernels.compiler import long_step, step
+from grbf_stream.kernels.lane_type import INT, constant, llvm, repeated
+from grbf_stream.kernels.lanes import LANES, Lanes, below, clip, if_less, load, spread, store, total
+from grbf_stream.kernels.state import Floats, Shorts, State, axis, table
 
-BLOCK = 128  # rows that are measured together
-STEPS = 1024.0  # to a standard deviation, so the grid reaches 32 of them
+BLOCK = 64  # rows that are measured together
+STEPS, EDGE = 512.0, 16383.0  # to a standard deviation, and to either end of the grid: any gap fits 16 bits
 STRETCH, SHIFT = 1.5, 4.0  # how far the spreads, and the means in spreads, may move before the grid is laid again
-USUAL_SUM = 50_000.0  # of 65,535: what a typical row's distance may come to
+ALL_WEIGHT = 32767.0  # so that any weight fits 16 bits, and any distance 32
 
 
 class Sketch(State):
     features: int = axis()
+    pairs: int = axis()  # of features
     places: int = axis()
     blocks: int = axis()  # of places
     origin: Floats = table("features+")
     per_step: Floats = table("features+")
-    cells: np.ndarray = table("blocks", "features", BLOCK, dtype=np.int16)
+    cells: Shorts = table("blocks", "pairs", BLOCK, 2, dtype=np.int16)
 
-    point: Places = table("features+", dtype=np.int32, scratch=True)
-    weights: Places = table("features+", dtype=np.int32, scratch=True)  # in 65,536ths
+    point: Shorts = table("features+", dtype=np.int16, scratch=True)
+    weights: Shorts = table("features+", dtype=np.int16, scratch=True)
     distances: Floats = table("places", scratch=True)
 
 
 @intrinsic
 def _measure_block(typing: Any, cells: Any, point: Any, weights: Any, out: Any) -> Any:
-    """out = Σ_j weights[j] · |cells[j] − point[j]|, in arithmetic that saturates."""
+    """out = Σ_j weights[j] · |cells[j] − point[j]|. Processors multiply and add a pair in one instruction."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        cells, point, weights, out = (
-            context.make_array(kind)(context, builder, value)
-            for kind, value in zip(signature.args, values, strict=True)
-        )
-        shorts, ints, floats = (ir.VectorType(item, BLOCK) for item in (ir.IntType(16), ir.IntType(32), ir.FloatType()))
-        sums = cgutils.alloca_once_value(builder, ir.Constant(shorts, None))
+        kinds = zip(signature.args, values, strict=True)
+        cells, point, weights, out = (context.make_array(kind)(context, builder, value) for kind, value in kinds)
+        shorts, ints = ir.VectorType(ir.IntType(16), 2 * BLOCK), ir.VectorType(INT, BLOCK)
+        wide, floats = ir.VectorType(INT, 2 * BLOCK), ir.VectorType(ir.FloatType(), BLOCK)
+        sums = cgutils.alloca_once_value(builder, ir.Constant(ints, None))
+
+        def item(array: Any, kind: Any, index: Any) -> Any:
+            return builder.load(builder.gep(builder.bitcast(array.data, kind.as_pointer()), [index]), align=2)
+
         with cgutils.for_range(builder, builder.extract_value(cells.shape, 0)) as loop:
-            row = builder.load(builder.gep(builder.bitcast(cells.data, shorts.as_pointer()), [loop.index]), align=2)
             value, weight = (
-                repeated(
-                    builder, builder.trunc(builder.load(builder.gep(each.data, [loop.index])), shorts.element), BLOCK
-                )
-                for each in (point, weights)
+                builder.bitcast(repeated(builder, item(array, INT, loop.index), BLOCK), shorts)
+                for array in (point, weights)
             )
-            gaps = llvm(builder, "abs", shorts, llvm(builder, "ssub.sat", shorts, row, value), cgutils.false_bit)
-            products = builder.mul(builder.zext(gaps, ints), builder.zext(weight, ints))
-            weighted = builder.trunc(builder.lshr(products, constant(ints.element, [16] * BLOCK)), shorts)
-            builder.store(llvm(builder, "uadd.sat", shorts, builder.load(sums), weighted), sums)
-        builder.store(builder.uitofp(builder.load(sums), floats), builder.bitcast(out.data, floats.as_pointer()), 4)
+            gaps = llvm(builder, "abs", shorts, builder.sub(value, item(cells, shorts, loop.index)), cgutils.false_bit)
+            products = builder.mul(builder.sext(gaps, wide), builder.sext(weight, wide))
+            halves = (builder.shuffle_vector(products, products, constant(INT, range(k, 2 * BLOCK, 2))) for k in (0, 1))
+            builder.store(builder.add(builder.load(sums), builder.add(*halves)), sums)
+        builder.store(builder.sitofp(builder.load(sums), floats), builder.bitcast(out.data, floats.as_pointer()), 4)
 
     return types.none(cells, point, weights, out), emit
 
 
 @step
 def _on_grid(sketch: Sketch, x: Floats, i: int) -> Lanes:
-    return clip((load(x, i) - load(sketch.origin, i)) * load(sketch.per_step, i), -32767.0, 32767.0)
+    return clip((load(x, i) - load(sketch.origin, i)) * load(sketch.per_step, i), -EDGE, EDGE)
 
 
 @step
@@ -74,7 +75,7 @@ def put(sketch: Sketch, r: int, x: Floats) -> None:
         store(_on_grid(sketch, x, i), sketch.point, i)
     block = sketch.cells[r // BLOCK]
     for j in range(sketch.features):
-        block[j, r % BLOCK] = sketch.point[j]
+        block[j >> 1, r % BLOCK, j & 1] = sketch.point[j]
 
 
 @step
@@ -88,7 +89,7 @@ def fits(sketch: Sketch, middle: Floats, per_spread: Floats) -> bool:
     return misfits == 0
 
 
-@step
+@long_step
 def lay(sketch: Sketch, middle: Floats, per_spread: Floats, rows: Floats) -> None:
     """Lay the grid afresh, and put `rows` on it."""
     for i in range(0, middle.size, LANES):
@@ -106,13 +107,12 @@ def _step_lengths(sketch: Sketch, scales: Floats, i: int) -> Lanes:
 @step
 def measure(sketch: Sketch, x: Floats, scales: Floats, count: int) -> None:
     """Set the first `count` of `distances` in proportion to Σ_j scales[j] · |row[j] − x[j]|."""
-    longest = usual = spread(0.0)
+    lengths = spread(0.0)
     for i in range(0, x.size, LANES):
-        point, lengths = _on_grid(sketch, x, i), _step_lengths(sketch, scales, i)
-        store(point, sketch.point, i)
-        longest, usual = maximum(longest, lengths), usual + lengths * (abs(point) + STEPS)
-    factor = 65535.0 / max(highest(longest), total(usual) / USUAL_SUM, 1e-30)
+        store(_on_grid(sketch, x, i), sketch.point, i)
+        lengths += _step_lengths(sketch, scales, i)
+    factor = ALL_WEIGHT / (total(lengths) + 1e-30)
     for i in range(0, x.size, LANES):
-        store(clip(factor * _step_lengths(sketch, scales, i), 0.0, 65535.0), sketch.weights, i)
+        store(clip(factor * _step_lengths(sketch, scales, i), 0.0, ALL_WEIGHT), sketch.weights, i)
     for block in range((count + BLOCK - 1) // BLOCK):
         _measure_block(sketch.cells[block], sketch.point, sketch.weights, sketch.distances[block * BLOCK :])

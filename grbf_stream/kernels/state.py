@@ -33,6 +33,7 @@ Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Places = NDArray[np.int32]
+Shorts = NDArray[np.int16]
 
 _ALIGNMENT = 64
 _LARGEST_COUNT = 2**53

@@ -2,17 +2,17 @@
 
 import math
 
-from grbf_stream.kernels.compiler import step
+from grbf_stream.kernels.compiler import long_step, step
 from grbf_stream.kernels.lanes import LANES, if_less, load, numbered, spread, store, total
 from grbf_stream.kernels.state import Floats
 
 
 @step
 def dot(a: Floats, b: Floats) -> float:
-    products = spread(0.0)
+    products = others = spread(0.0)
     for i in range(0, a.size, LANES):
-        products += load(a, i) * load(b, i)
-    return total(products)
+        products, others = others, products + load(a, i) * load(b, i)  # two sums, so that neither waits
+    return total(products + others)
 
 
 @step
@@ -61,7 +61,18 @@ def clear_cross(matrix: Floats, column: int, diagonal: float) -> None:
 @step
 def combine(out: Floats, weights: Floats, rows: Floats, triangular: bool) -> None:
     """out = Σ_j weights[j] · rows[j]. In a triangular matrix, row j is zero before column j."""
-    for i in range(0, out.size, LANES):
+    i = 0
+    while i + 4 * LANES <= out.size:  # wide rows are read in long pieces, for the cache's sake
+        a = b = c = d = spread(0.0)
+        for j in range(min(i + 4 * LANES, rows.shape[0]) if triangular else rows.shape[0]):
+            a += weights[j] * load(rows, j, i)
+            b += weights[j] * load(rows, j, i + LANES)
+            c += weights[j] * load(rows, j, i + 2 * LANES)
+            d += weights[j] * load(rows, j, i + 3 * LANES)
+        for sums in (a, b, c, d):
+            store(sums, out, i)
+            i += LANES
+    while i < out.size:
         used = min(i + LANES, rows.shape[0]) if triangular else rows.shape[0]
         even = odd = spread(0.0)
         for j in range(used >> 1):
@@ -70,25 +81,51 @@ def combine(out: Floats, weights: Floats, rows: Floats, triangular: bool) -> Non
         if used & 1:
             even += weights[used - 1] * load(rows, used - 1, i)
         store(even + odd, out, i)
+        i += LANES
+
+
+@step
+def _add_product(matrix: Floats, factor: float, u: Floats, v: Floats, i: int) -> None:
+    """matrix += factor · u vᵀ from column i on: in the upper triangle, and in some of the lower."""
+    while i + 4 * LANES <= v.size:
+        a, b = factor * load(v, i), factor * load(v, i + LANES)
+        c, d = factor * load(v, i + 2 * LANES), factor * load(v, i + 3 * LANES)
+        for j in range(min(i + 4 * LANES, matrix.shape[0])):
+            weight = u[j]
+            store(load(matrix, j, i) + weight * a, matrix, j, i)
+            store(load(matrix, j, i + LANES) + weight * b, matrix, j, i + LANES)
+            store(load(matrix, j, i + 2 * LANES) + weight * c, matrix, j, i + 2 * LANES)
+            store(load(matrix, j, i + 3 * LANES) + weight * d, matrix, j, i + 3 * LANES)
+        i += 4 * LANES
+    while i < v.size:
+        a = factor * load(v, i)
+        for j in range(min(i + LANES, matrix.shape[0])):
+            store(load(matrix, j, i) + u[j] * a, matrix, j, i)
+        i += LANES
 
 
 @step
 def add_outer(matrix: Floats, factor: float, v: Floats) -> None:
-    """matrix += factor · v vᵀ"""
-    for j in range(matrix.shape[0]):
-        weight = spread(factor) * v[j]
-        for i in range(0, v.size, LANES):
-            store(load(matrix, j, i) + weight * load(v, i), matrix, j, i)
+    """matrix += factor · v vᵀ. Past sixteen rows, only the upper triangle is kept right."""
+    _add_product(matrix, factor, v, v, 0)
 
 
 @step
-def invert_root(matrix: Floats, work: Floats) -> float:
-    """Turn a covariance Σ, in place, into the triangular U with Uᵀ Σ U = I, and return ln det U.
+def mirror(matrix: Floats) -> None:
+    """Fill in what `add_outer` leaves out."""
+    for j in range(LANES, matrix.shape[0]):
+        for i in range(j & -LANES):
+            matrix[j, i] = matrix[i, j]
 
-    This is Cholesky elimination and the inversion of its factor in one pass. `work` has two rows.
+
+@long_step
+def invert_root(matrix: Floats, work: Floats) -> float:
+    """Turn the upper triangle of a covariance Σ, in place, into the triangular U with Uᵀ Σ U = I; return ln det U.
+
+    This is Cholesky elimination and the inversion of its factor in one pass. `work` has three rows.
     """
     size, width = matrix.shape
-    multipliers, pivots = work[0], work[1]
+    multipliers, pivots, entries = work[0], work[1], work[2]
     clear(pivots)
     for k in range(size):
         pivots[k] = matrix[k, k]
@@ -100,19 +137,19 @@ def invert_root(matrix: Floats, work: Floats) -> float:
         if not 1e-200 < product < 1e200:
             product, log_det = 1.0, log_det + math.log(product)
         for i in range(0, width, LANES):
-            store(if_less(k, numbered(i), load(matrix, k, i) * (1.0 / pivot), 0.0), multipliers, i)
+            store(load(matrix, k, i), entries, i)
+            store(if_less(k, numbered(i), load(matrix, k, i), 0.0), multipliers, i)
             store(if_less(abs(numbered(i - k)), 0.5, 1.0, 0.0), matrix, k, i)
-        for j in range(size):
-            entry = matrix[j, k]
-            for i in range(k - k % LANES, width, LANES):
-                store(load(matrix, j, i) - entry * load(multipliers, i), matrix, j, i)
+        for j in range(k + 1):
+            entries[j] = matrix[j, k]
+        _add_product(matrix, -1.0 / pivot, entries, multipliers, k & -LANES)
     for j in range(size):
-        for i in range(0, width, LANES):
+        for i in range(j & -LANES, width, LANES):
             store(load(matrix, j, i) * load(pivots, i), matrix, j, i)
     return log_det + math.log(product)
 
 
-@step
+@long_step
 def orthonormalise(rows: Floats, twins: Floats, count: int) -> float:
     """Gram-Schmidt on the first `count` rows; returns the sum of the logarithms of their lengths.
 

@@ -65,7 +65,7 @@ class ClassifierModel:
         state, before = self.state, self.state.features
         if features > before:
             fields.widen(state.slow, features, self.rule)
-            state.resize(features=features)
+            state.resize(features=features, pairs=(features + 1) // 2)
             state.hidden.inner[before:] = [_first_weights(1 + j) for j in range(before, features)]
         if classes > state.classes:
             state.resize(classes=classes)

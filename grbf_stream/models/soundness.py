@@ -19,7 +19,7 @@ def check_classifier(state: classifier.Classifier, features: int, classes: int) 
     _check_frame(state.frame)
     _check_mixture(state.slow, classes)
     fine = state.fine
-    _agree(fine, places=fine.sketch.blocks * BLOCK)
+    _agree(fine, places=fine.sketch.blocks * BLOCK, pairs=(features + 1) // 2)
     kept = min(fine.born, MOST_EXEMPLARS)
     _need(0 <= kept <= fine.places <= MOST_EXEMPLARS and _within(fine.label[:kept], classes), "exemplars")
     _need(0 <= state.known_count <= min(classes, state.slow.count), "classes")

@@ -13,7 +13,7 @@ from grbf_stream.kernels import classifier, density, exemplars, growth, publishe
 from grbf_stream.kernels.mixture import TAILS
 from grbf_stream.models import examples
 from plant import blobs, healthy, replay
-from twins import cut, in_units
+from twins import cut, in_units, scatter_of
 
 CLASSES = 4
 
@@ -99,8 +99,8 @@ def test_the_layers_learn_as_their_twins_do(case):
                 assert_allclose(cut(state.slow.axes.directions[r], size), directions, atol=2e-3)
                 assert_allclose(state.slow.axes.variances[r], variances, rtol=2e-3)
             else:
-                expected = cut(before.slow.moments.scatter[r], size) + scatter
-                assert_allclose(cut(state.slow.moments.scatter[r], size), expected, atol=1e-3 * expected.max())
+                expected = scatter_of(before.slow.moments.scatter[r], size) + scatter
+                assert_allclose(scatter_of(state.slow.moments.scatter[r], size), expected, atol=1e-3 * expected.max())
     assert moves > 20
 
 
@@ -110,13 +110,15 @@ def test_a_refresh_rebuilds_the_covariances(case):
     before, slow.is_stale = slow.copy(), 1
     model.predict_proba_one(as_dict(rows[0]))
     variance = twins.frame_variance(model._model.state.frame)
-    shared = twins.shared_covariance(cut(before.metric.scatter, size), before.metric.mass, variance, 0.0)
+    shared = twins.shared_covariance(scatter_of(before.metric.scatter, size), before.metric.mass, variance, 0.0)
     assert_allclose(cut(slow.metric.covariance, size), shared, atol=1e-4 * shared.max())
     for r in range(slow.count):
         covariance = twins.field_covariance(slow, r)
         assert_allclose(slow.log_scale[r], -np.linalg.slogdet(covariance)[1] / 2, atol=1e-2)
         if not slow.axes.rank:
-            expected = (cut(slow.moments.scatter[r], size) + slow.coupling * shared) / (slow.mass[r] + slow.coupling)
+            expected = (scatter_of(slow.moments.scatter[r], size) + slow.coupling * shared) / (
+                slow.mass[r] + slow.coupling
+            )
             assert_allclose(covariance, expected, atol=1e-3 * expected.max())
 
 
