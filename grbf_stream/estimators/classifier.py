@@ -2,6 +2,7 @@
 
 import math
 from collections import OrderedDict
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,8 @@ from river import base
 from river.utils import dataframe
 
 from grbf_stream.errors import InputError
-from grbf_stream.estimators.common import NO_TIME, ONE_TO_ASK, ONE_TO_LEARN, DensityEstimator, as_frame
+from grbf_stream.estimators.common import DensityEstimator, as_frame
+from grbf_stream.estimators.single import SingleVote
 from grbf_stream.kernels.batch import ASK, LEARN, UNLABELLED
 from grbf_stream.kernels.state import Doubles, Ints
 from grbf_stream.models.categories import is_missing
@@ -47,7 +49,6 @@ class GRBFClassifier(DensityEstimator, base.Classifier):
         super().__init__(anneal, rule)
         self._classes = Classes()
         self._model = ClassifierModel.new(Length.parse(anneal), rule)
-        self._label = np.array([UNLABELLED])
         self._awaited: OrderedDict[bytes, bytes] = OrderedDict()
         self._last_asked: bytes | None = None
         self._fit_model()
@@ -57,42 +58,45 @@ class GRBFClassifier(DensityEstimator, base.Classifier):
         return True
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_last_asked": None, "_ballots": None}
+        return super().__getstate__() | {"_last_asked": None}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._ballots = self._model.state.ballots
+    @cached_property
+    def _single_vote(self) -> SingleVote:
+        return SingleVote(self._model.state, self._single)
 
     def predict_proba_one(self, x: dict[Any, Any], **kwargs: Any) -> dict[Any, float]:
-        if not self._classes.labels:
+        labels, awaited = self._classes.labels, self._awaited
+        if not labels:
             return {}
-        packed = self._pack(x)
-        self._model.run(self._row(packed), NO_TIME, self._label, ONE_TO_ASK, self._answer)
-        self._last_asked = packed
-        self._awaited[packed] = self._ballots.tobytes()
-        if len(self._awaited) > AWAITED:
-            self._awaited.popitem(last=False)
-        return dict(zip(self._classes.labels, self._answer.tolist()[0], strict=True))
+        voter = self._single_vote
+        self._single.sample[:] = self._last_asked = packed = self._columns.pack_exact(x) or self._pack(x)
+        voter.vote()
+        awaited[packed] = voter.ballots.tobytes()
+        if len(awaited) > AWAITED:
+            awaited.popitem(last=False)
+        return dict(zip(labels, voter.answer))  # noqa: B905 (the check would cost a twentieth of the call)
 
     def learn_one(self, x: dict[Any, Any], y: Any, t: Any = None) -> None:
         """Learn a sample, with its label or None. `t` is its time, in seconds or as a datetime."""
-        times, label = self._times(t), self._classes.index.get(y)
+        label = self._classes.index.get(y)
         if label is None:
             y = None if is_missing(y) else y
             new = self._classes.unknown([y])
-        packed = self._admit(x)
+        packed = self._load(x, t)
         if label is None:
             self._add_classes(new)
             label = self._classes.index[y]
-        state, votes = self._model.state, self._awaited.pop(packed, None)
+        state, voter, votes = self._model.state, self._single_vote, self._awaited.pop(packed, None)
         if packed == self._last_asked:
             state.has_voted = 1
         elif votes and label != UNLABELLED:
             # The pool is judged on the votes as they were cast, so it learns to distrust what goes stale.
             state.earlier.ravel()[:], state.is_late = np.frombuffer(votes, np.float32), 1
-        self._last_asked, self._label[0], row = None, label, self._row(packed)
-        self._model.run(row, times, self._label, ONE_TO_LEARN, self._answer)
-        self._density.run(row, times, ONE_TO_LEARN, self._scores)
+        self._last_asked, voter.label[0] = None, label
+        while not voter.learn():
+            self._model.make_room()
+        while not self._single.learn():
+            self._density.make_room()
 
     def learn_many(self, X: Any, y: Any = None) -> None:
         """`learn_one` for each row of a data frame. Missing labels, or no `y`, leave rows unlabelled."""
@@ -137,8 +141,8 @@ class GRBFClassifier(DensityEstimator, base.Classifier):
 
     def _fit_model(self) -> None:
         self._model.fit_to(len(self._columns), len(self._classes))
-        self._answer = np.zeros((1, len(self._classes)))
-        self._ballots, self._last_asked = self._model.state.ballots, None
+        vars(self).pop("_single_vote", None)
+        self._last_asked = None
         self._awaited.clear()
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -10,16 +11,15 @@ import pandas as pd
 from river.utils import dataframe
 
 from grbf_stream.errors import InputError
+from grbf_stream.estimators.single import Single, seconds
 from grbf_stream.kernels import batch
-from grbf_stream.kernels.batch import ASK, LEARN
+from grbf_stream.kernels.batch import ASK
 from grbf_stream.kernels.state import Doubles
 from grbf_stream.models.categories import as_numbers
 from grbf_stream.models.columns import Columns
 from grbf_stream.models.density import DensityModel
 from grbf_stream.models.fields import Rule
 from grbf_stream.models.lengths import Length
-
-ONE_TO_LEARN, ONE_TO_ASK, NO_TIME = np.array([LEARN]), np.array([ASK]), np.array([math.nan])
 
 
 class DensityEstimator:
@@ -28,11 +28,13 @@ class DensityEstimator:
         self._columns = Columns()
         self._categories: dict[Any, list[str]] = {}
         self._density = DensityModel.new(Length.parse(anneal), rule)
-        self._scores = np.zeros((1, batch.SCORES))
-        self._buffer, self._one = bytearray(), np.zeros((1, 0))
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_buffer": bytearray(), "_one": np.zeros((1, 0))}
+        return {name: value for name, value in vars(self).items() if not name.startswith("_single")}
+
+    @cached_property
+    def _single(self) -> Single:
+        return Single(self._density.state)
 
     def score_one(self, x: dict[Any, Any]) -> float:
         """How novel `x` is, from 0 to 1. Half of the normal samples score under 0.1, and nine in ten under 0.3."""
@@ -58,16 +60,17 @@ class DensityEstimator:
         return self._density.threshold(alpha)
 
     def _score(self, x: dict[Any, Any], column: int) -> float:
-        self._density.run(self._row(self._pack(x)), NO_TIME, ONE_TO_ASK, self._scores)
-        return self._scores.item(column)
+        single = self._single
+        single.sample[:] = self._columns.pack_exact(x) or self._pack(x)
+        single.score()
+        return single.scores[column]
 
     def _pack(self, x: dict[Any, Any]) -> bytes:
-        return self._columns.pack_exact(x) or self._columns.pack(as_numbers(x, self._categories)[0])
+        """The general way, for what `pack_exact` turns down."""
+        return self._columns.pack(as_numbers(x, self._categories)[0])
 
     def _admit(self, x: dict[Any, Any]) -> bytes:
         """Like `_pack`, but new features get columns."""
-        if packed := self._columns.pack_exact(x):
-            return packed
         numbers, categories = as_numbers(x, self._categories)
         self._widen(self._columns.unknown(numbers))
         for feature, value in categories:
@@ -78,22 +81,15 @@ class DensityEstimator:
         if names:
             self._columns.add(names)
             self._density.fit_to(len(self._columns))
+            vars(self).pop("_single", None)
 
-    def _row(self, packed: bytes) -> Doubles:
-        """The sample as a batch of one, in a buffer that the next call overwrites."""
-        if len(packed) != len(self._buffer):
-            self._buffer = bytearray(len(packed))
-            self._one = np.ndarray((1, len(packed) // 8), np.float64, self._buffer)
-        self._buffer[:] = packed
-        return self._one
-
-    def _times(self, t: Any) -> Doubles:
-        if t is None:
-            return NO_TIME
-        try:
-            return np.array([t.timestamp() if hasattr(t, "timestamp") else float(t)])
-        except (TypeError, ValueError):
-            raise InputError(f"t must be seconds or a datetime, not {t!r}") from None
+    def _load(self, x: dict[Any, Any], t: Any) -> bytes:
+        """Make `x` the single sample, ready to be learned, and return it packed."""
+        time = math.nan if t is None else seconds(t)
+        packed = self._columns.pack_exact(x) or self._admit(x)
+        single = self._single
+        single.sample[:], single.time[0] = packed, time
+        return packed
 
     def _arrange(self, frame: nw.DataFrame[Any]) -> Doubles:
         if _is_numeric(frame):
@@ -105,7 +101,7 @@ class DensityEstimator:
         """Yield the frame in stretches, each with columns for the features seen up to its end."""
         if not _is_numeric(frame):
             for i, x in enumerate(_samples(frame)):
-                yield slice(i, i + 1), self._row(self._admit(x))
+                yield slice(i, i + 1), np.frombuffer(bytearray(self._admit(x)))[None]
             return
         values = dataframe.to_numpy(frame)
         for stretch, names in self._columns.stretches(frame.columns, values):

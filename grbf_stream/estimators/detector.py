@@ -4,7 +4,7 @@ from typing import Any
 
 from river import base
 
-from grbf_stream.estimators.common import ONE_TO_LEARN, DensityEstimator, as_frame
+from grbf_stream.estimators.common import DensityEstimator, as_frame
 from grbf_stream.kernels.batch import LEARN
 
 
@@ -36,8 +36,9 @@ class GRBFDetector(DensityEstimator, base.AnomalyDetector):
 
     def learn_one(self, x: dict[Any, Any], t: Any = None) -> None:
         """Learn a sample. `t` is its time, in seconds or as a datetime."""
-        times = self._times(t)
-        self._density.run(self._row(self._admit(x)), times, ONE_TO_LEARN, self._scores)
+        self._load(x, t)
+        while not self._single.learn():
+            self._density.make_room()
 
     def learn_many(self, X: Any) -> None:
         """`learn_one` for each row of a data frame."""

@@ -87,3 +87,8 @@ def kernel(function: Function) -> Function:
     with contextlib.suppress(RuntimeError):
         compiled.enable_caching()
     return compiled
+
+
+def bind(kernel: Any, *arguments: Any) -> Callable[[], Any]:
+    """The kernel on these same objects each time. Their types are looked up once, which is most of a call's cost."""
+    return functools.partial(kernel.compile(tuple(map(numba.typeof, arguments))), *arguments)

@@ -72,14 +72,19 @@ class ClassifierModel:
 
     def run(self, rows: Doubles, times: Doubles, labels: Ints, modes: Ints, out: Doubles) -> None:
         """Put each row's class probabilities in `out`, and then learn it if its mode says so."""
-        state, done = self.state, 0
-        while (done := kernel.run(state, rows, times, labels, modes, out, done)) < len(rows):
-            if state.slow.count + ROOM > state.slow.neurons:
-                state.resize(neurons=min(fields.roomier(state.slow.neurons), state.slow.count + 64))
-            if state.fine.born == state.fine.places:
-                blocks = min(2 * state.fine.sketch.blocks or 1, MOST_EXEMPLARS // BLOCK)
-                state.resize(places=blocks * BLOCK, blocks=blocks)
-            state.has_voted = 0
+        done = 0
+        while (done := kernel.run(self.state, rows, times, labels, modes, out, done)) < len(rows):
+            self.make_room()
+
+    def make_room(self) -> None:
+        """For the row at which the kernel stopped."""
+        state = self.state
+        if state.slow.count + ROOM > state.slow.neurons:
+            state.resize(neurons=min(fields.roomier(state.slow.neurons), state.slow.count + 64))
+        if state.fine.born == state.fine.places:
+            blocks = min(2 * state.fine.sketch.blocks or 1, MOST_EXEMPLARS // BLOCK)
+            state.resize(places=blocks * BLOCK, blocks=blocks)
+        state.has_voted = 0
 
 
 def _first_weights(seed: int) -> Doubles:

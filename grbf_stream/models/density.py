@@ -32,9 +32,13 @@ class DensityModel:
 
     def run(self, rows: Doubles, times: Doubles, modes: Ints, scores: Doubles) -> None:
         """Put each row's scores in `scores`, and then learn it if its mode says so."""
-        state, done = self.state, 0
-        while (done := kernel.run(state, rows, times, modes, scores, done)) < len(rows):
-            state.resize(neurons=min(fields.roomier(state.mixture.neurons), sum(kernel.CAPS)))
+        done = 0
+        while (done := kernel.run(self.state, rows, times, modes, scores, done)) < len(rows):
+            self.make_room()
+
+    def make_room(self) -> None:
+        """For the row at which the kernel stopped."""
+        self.state.resize(neurons=min(fields.roomier(self.state.mixture.neurons), sum(kernel.CAPS)))
 
     def threshold(self, alpha: float) -> float:
         """ε(α): the ln A that a share `alpha` of normal samples fall below (69 to 74)."""
