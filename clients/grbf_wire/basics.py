@@ -21,7 +21,8 @@ Name = Annotated[str, Meta(min_length=1, max_length=LONGEST_NAME)]
 Label = Name | Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] | bool
 Time = Annotated[float, Meta(ge=-1e10, le=LATEST_TIME)]
 Count = Annotated[int, Meta(ge=0, le=2**62)]
-Features = Annotated[dict[Name, float | bool | None], Meta(max_length=MOST_FEATURES)]
+# The daemon checks a feature's name when it is new to the key. A check here would double the time to decode.
+Features = Annotated[dict[str, float | bool | None], Meta(max_length=MOST_FEATURES)]
 
 
 def matches(name: str, pattern: str) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 from collections import OrderedDict
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from grbf_stream.models.categories import is_missing
 from grbf_stream.models.classifier import Classes, ClassifierModel
 from grbf_stream.models.fields import Rule
 from grbf_stream.models.lengths import Length
+from grbf_stream.models.threads import side_by_side
 
 AWAITED = 1024  # predictions whose votes are kept for a label that comes late
 
@@ -107,8 +108,8 @@ class GRBFClassifier(DensityEstimator, base.Classifier):
         self._classes.unknown(labels)
         for stretch, rows in self._admit_many(frame):
             self._add_classes(self._classes.unknown(labels[stretch]))
-            self._run_model(rows, self._classes.numbers(labels[stretch]), LEARN)
-            self._run_density(rows, LEARN)
+            classify = partial(self._run_model, rows, self._classes.numbers(labels[stretch]), LEARN)
+            side_by_side(len(rows), classify, partial(self._run_density, rows, LEARN))
 
     def predict_proba_many(self, X: Any) -> Any:
         """`predict_proba_one` for each row of a data frame, with a column for each class."""

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numba
 from numba import types
 from numba.core import compiler
+from numba.core.caching import FunctionCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.registry import cpu_target
 from numba.core.typing.templates import AbstractTemplate, infer_global
@@ -21,9 +22,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # No reference counts: Python owns every array for the length of a call.
 OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
-# numba's cache misses an edit to a callee in another file. Every cached kernel takes a state, so naming the
-# states' types after all the sources makes any edit a new signature.
-SOURCES_DIGEST = hashlib.sha256(
+# numba's cache misses an edit to a callee in another file, so its files are named after all the sources.
+_SOURCES_DIGEST = hashlib.sha256(
     b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
 ).hexdigest()[:12]
 
@@ -39,6 +39,14 @@ class _Unfinished(JITCodeLibrary):
 
     def _finalize_final_module(self) -> None:
         self._finalized = True
+
+
+class _Cache(FunctionCache):
+    """numba would import its whole library of implementations before a load: a second's work that none needs."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
 
 
 def step(function: Function) -> Function:
@@ -83,9 +91,10 @@ def _register(function: Function, inlining: str) -> Function:
 
 def kernel(function: Function) -> Function:
     """Compile `function` as an entry point for Python, cached on disk wherever a folder is writable."""
+    function.__qualname__ += f"_{_SOURCES_DIGEST}"
     compiled = numba.njit(nogil=True, **OPTIONS)(function)
     with contextlib.suppress(RuntimeError):
-        compiled.enable_caching()
+        compiled._cache = _Cache(function)
     return compiled
 
 

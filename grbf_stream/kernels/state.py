@@ -11,23 +11,23 @@ into a kernel as one pointer, to a header that holds its scalars and the places 
 call costs the same however many tables there are.
 """
 
+import ctypes
+import functools
 import math
+import struct
+from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from llvmlite import ir
 from numba import types
-from numba.core.imputils import lower_getattr_generic, lower_setattr_generic
-from numba.core.typing.templates import AttributeTemplate, infer_getattr
-from numba.extending import NativeValue, models, register_model, unbox
 from numba.np.numpy_support import from_dtype
 from numpy.typing import NDArray
 
 from grbf_stream.errors import StateError
-from grbf_stream.kernels.compiler import SOURCES_DIGEST
 from grbf_stream.kernels.lane_type import LANES
+from grbf_stream.kernels.state_type import StateType
 
 Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
@@ -38,6 +38,7 @@ Shorts = NDArray[np.int16]
 _ALIGNMENT = 64
 _LARGEST_COUNT = 2**53
 _LONGEST_AXIS = 4096  # as many items as a lane's tag can number
+_DOUBLE = struct.Struct("d")
 _AXIS = object()
 _SCRATCH = object()
 
@@ -79,20 +80,30 @@ class _Table:
         return tuple(map(length, self.sizes))
 
     def __get__(self, state: "State", owner: type) -> NDArray[Any]:
-        address, *shape = state._header[self.slot : self.slot + 1 + len(self.sizes)].tolist()
+        address, *shape = state._header[self.slot : self.slot + 1 + len(self.sizes)]
         return np.ndarray(shape, self.dtype, state._arena, address - state._arena_address)
 
 
 @dataclass
-class _Scalar:
+class _Int:
     slot: int
-    is_float: bool
 
-    def __get__(self, state: "State", owner: type) -> Any:
-        return (state._header_floats if self.is_float else state._header)[self.slot]
+    def __get__(self, state: "State", owner: type) -> int:
+        return state._header[self.slot]
 
-    def __set__(self, state: "State", value: Any) -> None:
-        (state._header_floats if self.is_float else state._header)[self.slot] = value
+    def __set__(self, state: "State", value: int) -> None:
+        state._header[self.slot] = value
+
+
+@dataclass
+class _Float:
+    slot: int
+
+    def __get__(self, state: "State", owner: type) -> float:
+        return _DOUBLE.unpack_from(state._header, 8 * self.slot)[0]
+
+    def __set__(self, state: "State", value: float) -> None:
+        _DOUBLE.pack_into(state._header, 8 * self.slot, value)
 
 
 class State:
@@ -104,6 +115,8 @@ class State:
     _parts: ClassVar[dict[str, tuple[type["State"], int]]]
     _slots: ClassVar[int]
     _numba_type_: ClassVar[Any]
+    _arena = np.zeros(2 * _ALIGNMENT, np.uint8)  # shared by the states whose tables are all empty
+    _arena_address = _arena.ctypes.data
 
     def __init_subclass__(cls) -> None:
         cls._axes, cls._scalars, cls._tables, cls._parts = [], [], {}, {}
@@ -123,17 +136,15 @@ class State:
                     cls._axes.append(name)
                 if declared is not _SCRATCH:
                     cls._scalars.append(name)
-                setattr(cls, name, _Scalar(slot, kind is float))
+                setattr(cls, name, _Float(slot) if kind is float else _Int(slot))
                 fields.append((name, slot, types.float64 if kind is float else types.int64))
             slot += 1
         cls._slots = slot
-        cls._numba_type_ = _StateType(f"{cls.__name__}_{SOURCES_DIGEST}", tuple(fields))
+        cls._numba_type_ = StateType(cls.__name__, tuple(fields))
 
     def __init__(self) -> None:
-        header = np.zeros(self._slots, np.int64)
-        self._address = header.ctypes.data
-        self._header: Any = memoryview(header.data).cast("B").cast("q")
-        self._header_floats: Any = self._header.cast("B").cast("d")
+        self._header = array("q", [0]) * self._slots  # never resized, so its address stays
+        self._address = self._header.buffer_info()[0]
         self._allocate()
         for name, (kind, _) in self._parts.items():
             self.attach(name, kind())
@@ -143,21 +154,22 @@ class State:
         vars(self)[name] = part
         self._header[self._parts[name][1]] = part._address
 
-    def resize(self, **axes: int) -> None:
-        """Set the named axes here and in every part that has them, keeping the values that still fit."""
-        changed = {name: size for name, size in axes.items() if name in self._axes and getattr(self, name) != size}
+    def resize(self, skip: str = "", **axes: int) -> None:
+        """Set the named axes here and in every part but the one called `skip`, keeping the values that still fit."""
+        changed = {name: axes[name] for name in self._axes if name in axes and getattr(self, name) != axes[name]}
         if changed:
-            kept = self._stored_tables()
+            kept = self._stored_tables() if self._arena is not State._arena else {}
             for name, size in changed.items():
                 setattr(self, name, size)
             self._allocate()
             for name, old in kept.items():
                 if old.size:
                     new = getattr(self, name)
-                    shared = tuple(slice(min(sizes)) for sizes in zip(old.shape, new.shape, strict=True))
+                    shared = tuple(map(slice, map(min, old.shape, new.shape)))
                     new[shared] = old[shared]
         for name in self._parts:
-            getattr(self, name).resize(**axes)
+            if name != skip:
+                getattr(self, name).resize(**axes)
 
     def sizes(self, skip: str = "") -> Iterator[tuple[str, int]]:
         """Each axis and its length, here and in every part but the one called `skip`."""
@@ -183,7 +195,7 @@ class State:
         state = cls()
         try:
             state._fill(data)
-        except (KeyError, TypeError, ValueError, OverflowError) as error:
+        except (KeyError, TypeError, ValueError, OverflowError, struct.error) as error:
             raise StateError(f"the stored {cls.__name__} does not fit this version's layout: {error}") from error
         return state
 
@@ -215,81 +227,22 @@ class State:
         return {name: getattr(self, name) for name, declared in self._tables.items() if not declared.scratch}
 
     def _allocate(self) -> None:
-        axes = {name: getattr(self, name) for name in self._axes}
-        places, size = [], 0
-        for declared in self._tables.values():
+        size, places = self._layout(tuple([getattr(self, name) for name in self._axes]))
+        if size:
+            self._arena = np.zeros(size + _ALIGNMENT, np.uint8)
+            self._arena_address = ctypes.addressof(ctypes.c_char.from_buffer(self._arena.data))
+        header, start = self._header, self._arena_address + -self._arena_address % _ALIGNMENT
+        for slot, end, offset, words in places:
+            header[slot:end] = words
+            header[slot] = start + offset
+
+    @classmethod
+    @functools.lru_cache(4096)
+    def _layout(cls, lengths: tuple[int, ...]) -> tuple[int, list[tuple[int, int, int, "array[int]"]]]:
+        """The bytes that the tables take; and for each, its stretch of the header, its offset and that stretch."""
+        axes, places, size = dict(zip(cls._axes, lengths, strict=True)), [], 0
+        for declared in cls._tables.values():
             shape = declared.shape(axes)
-            places.append((declared.slot, size, shape))
+            places.append((declared.slot, declared.slot + 1 + len(shape), size, array("q", [0, *shape])))
             size += -(-math.prod(shape) * declared.dtype.itemsize // _ALIGNMENT) * _ALIGNMENT
-        self._arena = np.zeros(size + _ALIGNMENT, np.uint8)
-        self._arena_address = self._arena.ctypes.data
-        start = self._arena_address + -self._arena_address % _ALIGNMENT
-        for slot, offset, shape in places:
-            for i, value in enumerate((start + offset, *shape)):
-                self._header[slot + i] = value
-
-
-class _StateType(types.Type):
-    def __init__(self, name: str, fields: tuple[tuple[str, int, Any], ...]) -> None:
-        self.fields = {field: (slot, kind) for field, slot, kind in fields}
-        super().__init__(name)
-
-
-_WORD = ir.IntType(64)
-
-
-@register_model(_StateType)
-class _StateModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: Any) -> None:
-        super().__init__(manager, kind, _WORD.as_pointer())
-
-
-@infer_getattr
-class _StateAttributes(AttributeTemplate):
-    key = _StateType
-
-    def generic_resolve(self, state: Any, name: str) -> Any:
-        return state.fields[name][1] if name in state.fields else None
-
-
-def _field(builder: Any, header: Any, slot: int, kind: Any) -> Any:
-    return builder.bitcast(builder.gep(header, [_WORD(slot)]), kind.as_pointer())
-
-
-@lower_getattr_generic(_StateType)
-def _read_field(context: Any, builder: Any, state: Any, header: Any, name: str) -> Any:
-    def fixed(at: int, of: Any) -> Any:
-        # No kernel resizes, so LLVM may keep places and shapes in registers across stores.
-        value = builder.load(_field(builder, header, at, of))
-        value.set_metadata("invariant.load", builder.module.add_metadata([]))
-        return value
-
-    slot, kind = state.fields[name]
-    if isinstance(kind, types.Number):
-        return builder.load(_field(builder, header, slot, context.get_value_type(kind)))
-    if isinstance(kind, _StateType):
-        return fixed(slot, _WORD.as_pointer())
-    item = context.get_data_type(kind.dtype)
-    shape = [fixed(slot + 1 + i, _WORD) for i in range(kind.ndim)]
-    strides = [_WORD(context.get_abi_sizeof(item))]
-    for length in shape[:0:-1]:
-        strides.insert(0, builder.mul(strides[0], length))
-    array = context.make_array(kind)(context, builder)
-    data = fixed(slot, item.as_pointer())
-    context.populate_array(array, data=data, shape=shape, strides=strides, itemsize=strides[-1], meminfo=None)
-    return array._getvalue()
-
-
-@lower_setattr_generic(_StateType)
-def _write_field(context: Any, builder: Any, signature: Any, values: Any, name: str) -> None:
-    slot, kind = signature.args[0].fields[name]
-    value = context.cast(builder, values[1], signature.args[1], kind)
-    builder.store(value, _field(builder, values[0], slot, context.get_value_type(kind)))
-
-
-@unbox(_StateType)
-def _unbox_state(kind: Any, state: Any, context: Any) -> Any:
-    address = context.pyapi.object_getattr_string(state, "_address")
-    header = context.builder.bitcast(context.pyapi.long_as_voidptr(address), _WORD.as_pointer())
-    context.pyapi.decref(address)
-    return NativeValue(header)
+        return size, places

@@ -1,5 +1,6 @@
 """From named features to numbered columns."""
 
+import functools
 import math
 import operator
 import struct
@@ -12,6 +13,13 @@ from grbf_stream.errors import InputError, LimitError
 from grbf_stream.kernels.state import Doubles
 
 MOST_FEATURES = 1024
+
+
+@functools.lru_cache(256, typed=True)
+def _lookups(*names: Any) -> tuple[Mapping[Any, int], Any, Any]:
+    """The keys of a fleet share these, which keeps them in the processor's cache."""
+    values = operator.itemgetter(*names) if len(names) > 1 else None
+    return {name: j for j, name in enumerate(names)}, struct.Struct(f"{len(names)}d").pack, values
 
 
 class Columns:
@@ -33,9 +41,7 @@ class Columns:
     def add(self, names: Sequence[Hashable]) -> None:
         self.check_room(len(names))
         self.names += names
-        self.index = {name: j for j, name in enumerate(self.names)}
-        self._pack = struct.Struct(f"{len(self)}d").pack
-        self._values = operator.itemgetter(*self.names) if len(self) > 1 else None
+        self.index, self._pack, self._values = _lookups(*self.names)
 
     def check_room(self, more: int) -> None:
         if len(self) + more > MOST_FEATURES:

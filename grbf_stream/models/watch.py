@@ -41,10 +41,8 @@ class WatchModel:
 
     def fit_to(self, features: int, classes: int) -> None:
         """Make room for this many features and classes."""
-        state, before, known, ref = self.state, self.state.features, self.state.classes, self.state.reference
-        state.attach("reference", kernel.Reference())
-        state.resize(features=features, classes=classes)
-        state.attach("reference", ref)
+        state, before, known = self.state, self.state.features, self.state.classes
+        state.resize(skip="reference", features=features, classes=classes)
         state.labelled[known:], state.labels_due[known:] = np.nan, 1
         state.labelled[:, :, before:] = state.sampler.kept[:, :, before:] = np.nan
         if state.sampler.seen <= state.sampler.places:

@@ -100,7 +100,7 @@ def keygen(name: str, operator: bool, curve: Path, out: Path | None) -> None:
 @_state
 def backup(target: Path, state: Path) -> None:
     """Copy the state folder, while the daemon runs or not."""
-    from grbf_service.store.database import back_up
+    from grbf_service.store.backup import back_up
 
     back_up(state, target)
     show.line(f"Backed up. To restore it, stop the daemon and run `grbf serve --state {target}`.")

@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from functools import partial
 
 import numpy as np
 from msgspec import Struct, field
@@ -15,6 +16,7 @@ from grbf_service.engine.scored import Scored
 from grbf_stream.kernels import alarm, batch, watch
 from grbf_stream.kernels.batch import ASK, LEARN, UNLABELLED
 from grbf_stream.kernels.state import Doubles, Ints
+from grbf_stream.models.threads import side_by_side
 from grbf_wire.basics import Label
 from grbf_wire.events import Alert, Finding
 from grbf_wire.replies import Prediction
@@ -113,19 +115,29 @@ class Monitor:
         numbers = _ALL_UNLABELLED if labels is None else models.classes.numbers(labels)
         modes, clock = self._gate(rows, times, mode)
         scores = np.empty((len(rows), batch.SCORES))
-        answers = self._classify(rows, clock, numbers, modes)
-        if answers is not None and labels is not None:
-            models.record((answers.argmax(axis=1) == numbers)[(numbers != UNLABELLED) & (answers[:, 0] > 0)])
-        models.density.run(rows, clock, modes, scores)
         if life.episodes.odd or life.episodes.stuck:
             life.episodes.revise(self._moment(first, times.item(0), events))
-        for i, news in models.watch.run(rows, clock, numbers, modes, scores):
+        answers, tidings = None, self._follow(rows, clock, numbers, modes, scores)
+        if models.classifier:
+            # The other models run beside the classifier until they have news, which may need its answer.
+            classify = partial(self._classify, rows, clock, numbers, modes)
+            answers, earliest = side_by_side(len(rows), classify, partial(next, tidings, None))
+            tidings = itertools.chain([earliest], tidings) if earliest else tidings
+        if answers is not None and labels is not None:
+            models.record((answers.argmax(axis=1) == numbers)[(numbers != UNLABELLED) & (answers[:, 0] > 0)])
+        for i, news in tidings:
             guess = None if answers is None or not answers[i].any() else models.classes.labels[answers[i].argmax()]
             self._hear(news, self._moment(first + i, times.item(i), events), rows[i], guess)
         life.samples, life.latest, self.level = first + len(rows) - 1, times.item(-1), scores.item(-1, batch.LEVEL)
         return Scored(
             first, models.columns.names, rows, times, scores, answers, models.classes.labels, models.watch.lessons
         )
+
+    def _follow(
+        self, rows: Doubles, times: Doubles, labels: Ints, modes: Ints, scores: Doubles
+    ) -> Iterator[tuple[int, int]]:
+        self.models.density.run(rows, times, modes, scores)
+        yield from self.models.watch.run(rows, times, labels, modes, scores)
 
     def _gate(self, rows: Doubles, times: Doubles, mode: int) -> tuple[Ints, Doubles]:
         gate, rules = self.life.gate, self.models.rules

@@ -74,7 +74,7 @@ def frames(blocks: Iterator[str], layout: Layout, as_text: list[str]) -> Iterato
         try:
             # A first row of the right width stops pandas from taking an over-long one for row names.
             frame = pd.read_csv(
-                io.StringIO(layout.delimiter * len(layout.names) + "\n" + text),
+                io.BytesIO((layout.delimiter * len(layout.names) + "\n" + text).encode()),
                 sep=layout.delimiter,
                 quotechar=layout.quote,
                 decimal=layout.decimal,

@@ -11,7 +11,7 @@ from charset_normalizer import from_bytes
 
 from grbf_service.errors import ServiceError
 
-BLOCK = 2 << 20  # bytes
+BLOCK = 4 << 20  # bytes
 LONGEST_LINE = 4 << 20
 ENCODINGS = ("utf_8", "utf_16", "cp1252")
 HEAD_LINES = 3  # that a pipe must have sent before its layout is judged

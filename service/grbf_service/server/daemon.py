@@ -1,4 +1,7 @@
-"""The daemon's loop: drain what has arrived, apply it, commit, and only then answer and publish."""
+"""The daemon's loop: drain what has arrived, apply it, commit, and only then answer and publish.
+
+Under load, one turn's commit runs on another thread while the next turn is applied.
+"""
 
 import copy
 import gc
@@ -17,21 +20,20 @@ from grbf_service.errors import ServiceError, StorageError
 from grbf_service.server import http, metrics
 from grbf_service.server.desk import Desk, Peer
 from grbf_service.server.options import Options
+from grbf_service.server.outbox import Outbox, Turn
 from grbf_service.server.sockets import Sockets, check_exposure
 from grbf_service.store.chores import Chores
 from grbf_service.store.database import Database
 from grbf_service.store.durable import DurableEngine
 from grbf_service.store.history import Retention
 from grbf_wire.basics import HTTP_OFFSET, VERSION
-from grbf_wire.replies import Ack, Refusal
 from grbf_wire.requests import Envelope
 
 # Reading stops when nothing waits, or a query does. Under load, a long turn puts more rows in each compiled call.
-TURN = 0.04  # seconds
-CHORES = 0.008  # seconds of upkeep after it; more after a long one, so as to keep up
+TURN = 0.1  # seconds
+CHORES, LONGEST_CHORES = 0.008, 0.025  # seconds of upkeep after it; more after a long one, so as to keep up
 TICK = 1.0
 
-_LOGGED = ("id", "key", "event", "kind", "severity", "pages")
 _FEED = Peer("feed/", is_operator=False)
 _STRAY_FRAMES = "a request is one frame: send the msgpack map alone"
 
@@ -60,6 +62,7 @@ class Daemon:
             self._open()
             self._sockets = Sockets(options)
             stack.callback(self._sockets.close)
+            self._outbox = Outbox(self._sockets, self._tally)
             server = http.start(options.http_bind, options.port + HTTP_OFFSET, self._collect, self._trouble)
             stack.callback(server.server_close)
             stack.callback(server.shutdown)
@@ -74,8 +77,8 @@ class Daemon:
                 options.state,
                 options.port + HTTP_OFFSET,
             )
-            while not self._is_stopping:
-                ready = self._sockets.wait(0 if self._chores.is_busy else 200)
+            while self._outbox.turn or not self._is_stopping:
+                ready = self._sockets.wait(0 if self._chores.is_busy or self._outbox.turn else 200)
                 with self._lock:
                     self._turn(ready)
             with self._lock:
@@ -96,34 +99,22 @@ class Daemon:
         self._ticked = time.monotonic()
 
     def _turn(self, ready: Sequence[object]) -> None:
-        started = time.monotonic()
+        started, outbox = time.monotonic(), self._outbox
         try:
             count = self._read(ready, started + TURN)
+            is_loaded = time.monotonic() > started + TURN and not (self._desk.has_answer or self._is_stopping)
             replies = self._desk.finish()
+            outbox.deliver()
             if started - self._ticked >= TICK:
                 self._tick(started)
-            alerts = self._engine.commit()
-            for route, reply in replies:
-                self._sockets.reply(route, reply)
-            for key, scored in self._desk.intake.scored:
-                self._tally.samples += len(scored.rows)
-                if self._sockets.wants_results(key):
-                    self._sockets.publish(scored.results(key))
-            self._desk.clear()
-            for alert in alerts:
-                self._sockets.publish(alert)
-                _log.info(
-                    "alert %s %s (%s): %s",
-                    alert.id,
-                    alert.event,
-                    alert.kind,
-                    alert.message,
-                    extra={"fields": {name: getattr(alert, name) for name in _LOGGED}},
-                )
-            if count:
-                self._tally.time_requests(count, time.monotonic() - started)
+            outbox.hold(Turn(started, count, replies, self._engine.stage()), self._desk)
+            if is_loaded and not self._chores.look():
+                outbox.commit = self._database.commit_in_background()
+                return
+            self._database.commit()
+            outbox.deliver()
             if not self._desk.problem:
-                self._chores.work(max(CHORES, min(time.monotonic() - started, 2 * TURN) / 3))
+                self._chores.work(min(max(CHORES, (time.monotonic() - started) / 3), LONGEST_CHORES))
         except StorageError as error:
             self._fall_back(error)
 
@@ -170,14 +161,11 @@ class Daemon:
     def _fall_back(self, error: StorageError) -> None:
         """Nothing of this turn was acknowledged. Go back to what is on disk, and refuse writes until there is room."""
         _log.error("%s; refusing writes until that is put right", error)
-        unanswered = self._desk.unanswered
+        waiters = self._desk.unanswered
         self._database.roll_back()
         self._open()
         self._desk.problem = error
-        self._tally.rejections["storage"] += len(unanswered)
-        for route, is_numbered, seq in unanswered:
-            refusal = Refusal("storage", str(error), seq=seq)
-            self._sockets.reply(route, Ack(problem=refusal) if is_numbered else refusal)
+        self._outbox.refuse(error, waiters)
 
     def _trouble(self) -> str:
         return str(self._desk.problem or "") if self._is_ready else "stopping"

@@ -14,6 +14,8 @@ from grbf_wire.requests import Envelope
 
 MOST_LISTED = 1000  # keys in a command's outcome
 
+Waiter = tuple[Route, bool, int]  # with whether it is a numbered client, and the request's number
+
 _log = logging.getLogger(__name__)
 
 
@@ -34,8 +36,8 @@ class Desk:
         self.has_answer = False  # to a query, which someone is waiting for
 
     @property
-    def unanswered(self) -> list[tuple[Route, bool, int]]:
-        """Who is waiting on this turn: the route, whether it is a numbered client, and the request's number."""
+    def unanswered(self) -> list[Waiter]:
+        """Who is waiting on this turn."""
         numbered = [(route, True, 0) for route, _ in self._acks.values()]
         route, seq = self._current
         numbered += [] if seq is None else [(route, False, seq)]

@@ -1,5 +1,6 @@
 """Samples on their way into the engine. Those that arrive together for one key become one compiled call."""
 
+import math
 import struct
 
 import numpy as np
@@ -10,7 +11,7 @@ from grbf_service.engine.scored import Scored
 from grbf_service.errors import ServiceError, StorageError
 from grbf_service.store.durable import DurableEngine
 from grbf_stream.models.classifier import Classes
-from grbf_wire.basics import LATEST_TIME, MOST_ROWS, Label
+from grbf_wire.basics import LATEST_TIME, LONGEST_NAME, MOST_ROWS, Label
 from grbf_wire.requests import Batch, Publish
 
 APART = 1e-6  # seconds between the stamps of samples that arrive together
@@ -31,12 +32,12 @@ class Intake:
         key, x, label = request.key, request.x, request.label
         if not x:
             raise ServiceError(f"the sample for {key!r} has no features")
-        if key not in self._engine.keys and not np.isfinite(list(without_nones(x).values())).any():
+        if key not in self._engine.keys and not any(map(math.isfinite, _values(request).values())):
             raise ServiceError(f"the first sample for {key!r} has no values")
         models = self._engine.prepare(key).models
         packed, time = models.columns.pack_exact(x), arrival if request.ts is None else request.ts
         if packed is None or label not in models.classes.index:
-            values = without_nones(x)
+            values = _values(request)
             if label not in models.classes.index or models.columns.unknown(values) or not models.columns.names:
                 self.drain_key(key)
                 row = struct.pack(f"<{len(values)}d", *values.values())
@@ -94,6 +95,14 @@ class Intake:
         monitor = engine.monitors[key]
         if not samples.backfill:
             engine.silence.hear(key, monitor.life.samples, monitor.life.latest, monitor.models.rules.silent_after)
+
+
+def _values(request: Publish) -> dict[str, float]:
+    for name in request.x:
+        if not 0 < len(name) <= LONGEST_NAME:
+            problem = f"the feature {name[:300]!r} of {request.key!r} must have 1 to {LONGEST_NAME} characters"
+            raise ServiceError(problem, "limit" if name else "invalid")
+    return without_nones(request.x)
 
 
 def _packed_rows(request: Batch) -> bytes:

@@ -28,8 +28,8 @@ class Chores:
     def is_busy(self) -> bool:
         return self._doing is not None
 
-    def work(self, seconds: float) -> None:
-        """Do what is due for about this long, or longer if it has fallen behind. Call it only after a commit."""
+    def look(self) -> bool:
+        """Take up whatever has come due, and say whether there is anything to do."""
         engine, now = self._engine, time.monotonic()
         if self._doing is None:
             is_overdue = engine.unsaved and now - self._round_at > ROUND_EVERY
@@ -37,11 +37,16 @@ class Chores:
                 self._doing = self._round()
             elif engine.history.waiting_bytes > MOST_WAITING or now - self._swept_at > SWEEP_EVERY:
                 self._doing = self._sweep()
-            else:
-                return
+        return self.is_busy
+
+    def work(self, seconds: float) -> None:
+        """Do what is due for about this long, or longer if it has fallen behind. Call it only after a commit."""
+        if not self.look():
+            return
+        engine, now = self._engine, time.monotonic()
         is_behind = engine.journal.fresh_bytes > self._journal_limit or engine.history.waiting_bytes > 4 * MOST_WAITING
         deadline = now + seconds * (4 if is_behind else 1)
-        for _ in self._doing:
+        for _ in self._doing or ():
             if time.monotonic() > deadline:
                 break
         else:

@@ -3,9 +3,12 @@
 import fcntl
 import os
 import sqlite3
+import threading
 import uuid
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,6 +21,8 @@ FILE = "state.db"
 SPARE = 8 << 20  # bytes that must fit before a full disk counts as having room again
 
 Value = TypeVar("Value")
+
+_thread = threading.local()
 
 _LAYOUT = f"""
 BEGIN;
@@ -47,6 +52,8 @@ COMMIT;
 class Database:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self._writer, self._deferred = ThreadPoolExecutor(1), list[Callable[[], object]]()
+        self._committing: Future[None] | None = None
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._lock = os.open(folder / "lock", os.O_RDWR | os.O_CREAT, 0o600)
@@ -64,35 +71,48 @@ class Database:
             raise
 
     def close(self) -> None:
+        self._writer.shutdown()
         self._connection.close()
         os.close(self._lock)
 
     def read(self, sql: str, *values: Any) -> list[Any]:
-        try:
-            return self._connection.execute(sql, values).fetchall()
-        except sqlite3.Error as error:
-            raise self._explain(error) from None
+        with self._access() as connection:
+            return connection.execute(sql, values).fetchall()
 
     def write(self, sql: str, *values: Any) -> int:
         """Add to the open transaction. Returns the id of an inserted row."""
-        try:
-            return self._connection.execute(sql, values).lastrowid or 0
-        except sqlite3.Error as error:
-            raise self._explain(error) from None
+        with self._access() as connection:
+            return connection.execute(sql, values).lastrowid or 0
 
     def write_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
-        try:
-            self._connection.executemany(sql, rows)
-        except sqlite3.Error as error:
-            raise self._explain(error) from None
+        with self._access() as connection:
+            connection.executemany(sql, rows)
+
+    def defer(self, writes: Callable[..., object], *arguments: Any) -> None:
+        """Put off a call that writes until the database is next used, so that a commit's thread can make it."""
+        self._deferred.append(partial(writes, *arguments))
 
     def commit(self) -> None:
-        try:
-            self._connection.commit()
-        except sqlite3.Error as error:
-            raise self._explain(error) from None
+        with self._access() as connection:
+            connection.commit()
+
+    def commit_in_background(self) -> Future[None]:
+        """Any other use waits for this to end. If it fails, each raises its error until `roll_back`."""
+        self._wait()
+        work, self._deferred = [*self._deferred, self.commit], []
+
+        def carry_out() -> None:
+            _thread.is_writer = True
+            for call in work:
+                call()
+
+        self._committing = self._writer.submit(carry_out)
+        return self._committing
 
     def roll_back(self) -> None:
+        if self._committing:
+            self._committing.exception()
+        self._committing, self._deferred = None, []
         self._connection.rollback()
 
     def get(self, name: str, kind: type[Value], default: Value) -> Value:
@@ -118,6 +138,23 @@ class Database:
             self.roll_back()
             return False
         return True
+
+    def _wait(self) -> None:
+        if self._committing:
+            self._committing.result()
+            self._committing = None
+
+    @contextmanager
+    def _access(self) -> Iterator[sqlite3.Connection]:
+        if not getattr(_thread, "is_writer", False):
+            self._wait()
+            deferred, self._deferred = self._deferred, []
+            for call in deferred:
+                call()
+        try:
+            yield self._connection
+        except sqlite3.Error as error:
+            raise self._explain(error) from None
 
     def _open(self) -> None:
         path = self.folder / FILE
@@ -147,24 +184,3 @@ class Database:
         if isinstance(error, sqlite3.OperationalError | OSError):
             return StorageError(f"cannot write to {self.folder} ({error}): free some disk space, or check its rights")
         return ServiceError(f"{self.folder / FILE} is damaged ({error}): restore a backup", "damaged")
-
-
-def back_up(folder: Path, target: Path) -> None:
-    """Copy a state folder, in use or not, as it stood at one moment."""
-    if not (folder / FILE).is_file():
-        raise ServiceError(f"{folder} is not a state folder: give the daemon's --state")
-    if (target / FILE).exists():
-        raise ServiceError(f"{target} already holds state: back up to a new folder")
-    target.mkdir(mode=0o700, parents=True, exist_ok=True)
-    partial = target / f"{FILE}.partial"
-    os.close(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600))
-    try:
-        with closing(sqlite3.connect(folder / FILE)) as source, closing(sqlite3.connect(partial)) as copy:
-            source.backup(copy)
-            # The copy's log will part from the original's, so subscribers must not carry their offsets over.
-            copy.execute("DELETE FROM meta WHERE name = 'log'")
-            copy.commit()
-    except sqlite3.Error as error:
-        partial.unlink()
-        raise ServiceError(f"the backup failed ({error}): check the space and rights of {target}") from None
-    partial.rename(target / FILE)

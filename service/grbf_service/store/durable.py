@@ -104,6 +104,12 @@ class DurableEngine(Engine):
 
     def commit(self) -> list[Alert]:
         """Make everything durable, and return the alert events that may now be published."""
+        events = self.stage()
+        self.database.commit()
+        return events
+
+    def stage(self) -> list[Alert]:
+        """The first half of `commit`: hand everything to the database."""
         now = time.time()
         self.log_events()
         if self._unwritten:
@@ -115,7 +121,6 @@ class DurableEngine(Engine):
             self.database.put("muted", self.muted)
             self._is_muting_unwritten = False
         self.ledger.write(now)
-        self.database.commit()
         events, self._logged = self._logged, []
         return events
 

@@ -85,16 +85,7 @@ class History:
 
     def write(self, key: str, now: float) -> None:
         for part in self.drop_waiting(key):
-            features, whole = part.table()
-            for rows in np.array_split(whole, min(whole.nbytes // CHUNK_BYTES + 1, len(whole))):
-                span = int(rows[0, SAMPLE]), int(rows[-1, SAMPLE]), rows[:, TIME].min(), rows[:, TIME].max()
-                sql = "INSERT INTO history VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, 0)"
-                chunk = self._database.write(sql, key, *span, now, rows.nbytes)
-                data = rows.astype("<f8", copy=False).tobytes()
-                self._database.write(
-                    "INSERT INTO samples VALUES (?, ?, ?)", chunk, msgspec.msgpack.encode(features), data
-                )
-                self._sizes[0] += rows.nbytes
+            self._database.defer(self._write, key, part, now)
 
     def read(self, key: str, column: int, low: float, high: float) -> Table:
         """The stored samples whose `column`, SAMPLE or TIME, lies from `low` to `high`."""
@@ -131,6 +122,18 @@ class History:
                 else:
                     self._remove(chunk, size, is_pinned)
                 yield
+
+    def _write(self, key: str, part: _Waiting, now: float) -> None:
+        features, whole = part.table()
+        names = msgspec.msgpack.encode(features)
+        for rows in np.array_split(whole, min(whole.nbytes // CHUNK_BYTES + 1, len(whole))):
+            span = int(rows[0, SAMPLE]), int(rows[-1, SAMPLE]), rows[:, TIME].min(), rows[:, TIME].max()
+            sql = "INSERT INTO history VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, 0)"
+            chunk = self._database.write(sql, key, *span, now, rows.nbytes)
+            self._database.write(
+                "INSERT INTO samples VALUES (?, ?, ?)", chunk, names, np.asarray(rows, "<f8").tobytes()
+            )
+            self._sizes[0] += rows.nbytes
 
     def _remove(self, chunk: int, size: int, is_pinned: int) -> None:
         self._database.write("DELETE FROM history WHERE id = ?", chunk)

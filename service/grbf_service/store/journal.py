@@ -20,9 +20,8 @@ class Journal:
         self.fresh_bytes = 0  # written or replayed since the last round of snapshots began
 
     def append(self, messages: list[Message]) -> None:
-        data = snapshot.seal(msgspec.msgpack.encode(messages))
-        self.position = self._database.write("INSERT INTO journal (data) VALUES (?)", data)
-        self.fresh_bytes += len(data)
+        self.position += 1
+        self._database.defer(self._write, self.position, messages)
 
     def entries(self, after: int, until: int) -> Iterator[tuple[int, Sequence[Message]]]:
         query = "SELECT position, data FROM journal WHERE position > ? AND position <= ? ORDER BY position LIMIT 16"
@@ -41,3 +40,8 @@ class Journal:
         while (oldest := self._database.read("SELECT min(position) FROM journal")[0][0]) and oldest <= until:
             self._database.write("DELETE FROM journal WHERE position <= ?", min(oldest + 7, until))
             yield
+
+    def _write(self, position: int, messages: list[Message]) -> None:
+        data = snapshot.seal(msgspec.msgpack.encode(messages))
+        self._database.write("INSERT INTO journal VALUES (?, ?)", position, data)
+        self.fresh_bytes += len(data)

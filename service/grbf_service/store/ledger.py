@@ -35,7 +35,7 @@ class Ledger:
     def write(self, now: float) -> None:
         if self.changed:
             rows = [(name, now, msgspec.msgpack.encode(self._accounts[name])) for name in self.changed]
-            self._database.write_many("REPLACE INTO clients VALUES (?, ?, ?)", rows)
+            self._database.defer(self._database.write_many, "REPLACE INTO clients VALUES (?, ?, ?)", rows)
             self.changed.clear()
         if len(self._accounts) > 20_000:
             self._accounts.clear()

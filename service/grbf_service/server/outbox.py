@@ -1,0 +1,76 @@
+"""What a turn has to say, held back until its commit is on disk."""
+
+import logging
+import time
+from concurrent.futures import Future
+from dataclasses import dataclass
+
+from grbf_service.errors import StorageError
+from grbf_service.server.desk import Desk, Waiter
+from grbf_service.server.intake import Route
+from grbf_service.server.metrics import Tally
+from grbf_service.server.sockets import Sockets
+from grbf_wire.events import Alert, Results
+from grbf_wire.replies import Ack, Refusal, Reply
+
+_LOGGED = ("id", "key", "event", "kind", "severity", "pages")
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass
+class Turn:
+    started: float
+    requests: int
+    replies: list[tuple[Route, Reply]]
+    alerts: list[Alert]
+
+
+class Outbox:
+    def __init__(self, sockets: Sockets, tally: Tally) -> None:
+        self._sockets, self._tally = sockets, tally
+        self.turn: Turn | None = None
+        self.commit: Future[None] | None = None  # of that turn, if it runs in the background
+        self._waiters: list[Waiter] = []
+        self._results: list[Results] = []
+        self._samples = 0
+
+    def hold(self, turn: Turn, desk: Desk) -> None:
+        """Take over the turn, and clear the desk for the next."""
+        scored = desk.intake.scored
+        self.turn, self.commit, self._waiters = turn, None, desk.unanswered
+        self._results = [part.results(key) for key, part in scored if self._sockets.wants_results(key)]
+        self._samples = sum([len(part.rows) for _, part in scored])
+        desk.clear()
+
+    def deliver(self) -> None:
+        """Send what is held, once any commit in the background has succeeded."""
+        if not (turn := self.turn):
+            return
+        if self.commit:
+            self.commit.result()
+        self.turn = None
+        for route, reply in turn.replies:
+            self._sockets.reply(route, reply)
+        for results in self._results:
+            self._sockets.publish(results)
+        for alert in turn.alerts:
+            self._sockets.publish(alert)
+            fields = {name: getattr(alert, name) for name in _LOGGED}
+            _log.info(
+                "alert %s %s (%s): %s", alert.id, alert.event, alert.kind, alert.message, extra={"fields": fields}
+            )
+        self._tally.samples += self._samples
+        if turn.requests:
+            self._tally.time_requests(turn.requests, time.monotonic() - turn.started)
+
+    def refuse(self, error: StorageError, waiters: list[Waiter]) -> None:
+        """Tell `waiters` of the error; and the held turn's too, unless that reached the disk before it."""
+        if self.commit and not self.commit.exception():
+            self.deliver()
+        if self.turn:
+            self.turn, waiters = None, self._waiters + waiters
+        self._tally.rejections["storage"] += len(waiters)
+        for route, is_numbered, seq in waiters:
+            refusal = Refusal("storage", str(error), seq=seq)
+            self._sockets.reply(route, Ack(problem=refusal) if is_numbered else refusal)
