@@ -1,4 +1,4 @@
-"""Memory for each key, delays at 10,000 keys, start-up times, and how the kernels use the processor."""
+"""Memory for each key, delays at 10,000 keys, and start-up times."""
 
 import itertools
 import os
@@ -58,14 +58,14 @@ def _resident(daemon):
 
 
 def _wide_key(scratch):
-    rows, names, labels = workloads.stream(30_000, 256, 60)
+    rows, names, labels = workloads.stream(10_000, 256, 60)
     with child.serve(scratch / "wide", *FLAGS) as daemon, Client(daemon.address) as client:
         sizes = []
-        for key in range(8):
+        for key in range(22):
             client.publish_many(f"wide-{key}", rows, names, labels)
             client.flush()
             sizes.append(_resident(daemon))
-    yield "a labelled key of 256 features and 60 classes", f"{(sizes[-1] - sizes[1]) / 6 / 2**20:.1f} MiB"
+    yield "a labelled key of 256 features and 60 classes", f"{(sizes[-1] - sizes[1]) / 20 / 2**20:.1f} MiB"
 
 
 def _fleet(scratch):

@@ -5,7 +5,18 @@ from pathlib import Path
 
 import click
 
-PARTS = ("accuracy", "robustness", "novelty", "alerts", "classic", "speed", "footprint", "durability", "cluster")
+PARTS = (
+    "accuracy",
+    "robustness",
+    "novelty",
+    "alerts",
+    "classic",
+    "speed",
+    "footprint",
+    "scaling",
+    "durability",
+    "cluster",
+)
 
 
 @click.command(help=__doc__)

@@ -18,5 +18,14 @@ def seconds(work):
     return time.perf_counter() - started
 
 
+def median_seconds(work):
+    return float(np.median([seconds(work) for _ in range(3)]))
+
+
+def race(name, ours, theirs, peer):
+    """A row that compares two rates."""
+    return [name, f"{ours:,.0f}/s", f"{theirs:,.0f}/s {peer}", f"{ours / theirs:.2f}"]
+
+
 def geometric_mean(values):
     return float(np.exp(np.mean(np.log(values))))

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from grbf_stream.kernels import published
+from grbf_stream.kernels.arrays import Doubles, Floats, Ints
 from grbf_stream.kernels.published import CENTRES, FIELDS, REVERSE, Layer
-from grbf_stream.kernels.state import Doubles, Floats, Ints
 
 COOLING = 0.88  # of σ, at each step
 COLDEST = 3e-3  # of the first σ

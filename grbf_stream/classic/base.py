@@ -14,9 +14,9 @@ from grbf_stream.classic import inputs
 from grbf_stream.classic.annealing import RATE, Annealer, Step
 from grbf_stream.errors import InputError
 from grbf_stream.kernels import published
+from grbf_stream.kernels.arrays import Doubles, Floats, Ints
 from grbf_stream.kernels.batch import UNLABELLED
 from grbf_stream.kernels.published import CENTRES, FIELDS, WEIGHTS, Layer
-from grbf_stream.kernels.state import Doubles, Floats, Ints
 
 SAMPLES_A_NEURON, MOST_NEURONS = 100, 4000
 RANK = 14  # D′, as in the paper's experiment

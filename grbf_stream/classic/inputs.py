@@ -6,8 +6,8 @@ import numpy as np
 from sklearn.utils.multiclass import check_classification_targets
 
 from grbf_stream.errors import InputError
+from grbf_stream.kernels.arrays import Doubles, Ints
 from grbf_stream.kernels.batch import UNLABELLED
-from grbf_stream.kernels.state import Doubles, Ints
 
 
 class Scaler:

@@ -14,7 +14,7 @@ from tqdm import tqdm, trange
 
 from grbf_stream.classic import inputs
 from grbf_stream.errors import InputError
-from grbf_stream.kernels.state import Doubles
+from grbf_stream.kernels.arrays import Doubles
 
 Kernel = Literal["gaussian", "full-gaussian", "multiquadric", "thin-plate"]
 Centres = Literal["kmeans", "samples", "ols"]

@@ -12,8 +12,8 @@ from river.utils import dataframe
 from grbf_stream.errors import InputError
 from grbf_stream.estimators.common import DensityEstimator, as_frame
 from grbf_stream.estimators.single import SingleVote
+from grbf_stream.kernels.arrays import Doubles, Ints
 from grbf_stream.kernels.batch import ASK, LEARN, UNLABELLED
-from grbf_stream.kernels.state import Doubles, Ints
 from grbf_stream.models.categories import is_missing
 from grbf_stream.models.classifier import Classes, ClassifierModel
 from grbf_stream.models.fields import Rule

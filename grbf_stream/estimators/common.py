@@ -13,8 +13,8 @@ from river.utils import dataframe
 from grbf_stream.errors import InputError
 from grbf_stream.estimators.single import Single, seconds
 from grbf_stream.kernels import batch
+from grbf_stream.kernels.arrays import Doubles
 from grbf_stream.kernels.batch import ASK
-from grbf_stream.kernels.state import Doubles
 from grbf_stream.models.categories import as_numbers
 from grbf_stream.models.columns import Columns
 from grbf_stream.models.density import DensityModel

@@ -14,6 +14,7 @@ from grbf_stream.kernels import (
     vectors,
     votes,
 )
+from grbf_stream.kernels.arrays import Doubles, Floats, Ints
 from grbf_stream.kernels.batch import LEARN, UNLABELLED
 from grbf_stream.kernels.compiler import kernel, long_step, step
 from grbf_stream.kernels.exemplars import MOST_EXEMPLARS, Exemplars
@@ -27,7 +28,7 @@ from grbf_stream.kernels.recent import Recent
 from grbf_stream.kernels.schedule import Clock, Span
 from grbf_stream.kernels.search import LAST_GROUP
 from grbf_stream.kernels.sequence import Sequence
-from grbf_stream.kernels.state import Doubles, Floats, Ints, State, axis, scratch, table
+from grbf_stream.kernels.state import State, axis, scratch, table
 
 SLOW, FAST, FINE, HIDDEN, SEQUENCE, LAST_LABEL, LATELY = range(7)
 FIRST_WEIGHTS = (0.4, 0.1, 0.4, 0.2, 0.05, 0.05, 0.05)

@@ -7,6 +7,7 @@ mean of the levels', lowered by the sample's remoteness from the landmarks.
 import math
 
 from grbf_stream.kernels import frame, growth, landmarks, mixture, schedule, tail
+from grbf_stream.kernels.arrays import Doubles, Floats, Ints
 from grbf_stream.kernels.batch import ASK, LEARN, LOG_LIKELIHOOD, MOVING, NOVELTY, THRESHOLD, TYPICAL
 from grbf_stream.kernels.compiler import kernel, long_step, step
 from grbf_stream.kernels.frame import Frame
@@ -14,7 +15,7 @@ from grbf_stream.kernels.growth import ROOM, Plan
 from grbf_stream.kernels.landmarks import Landmarks
 from grbf_stream.kernels.mixture import TAILS, Mixture
 from grbf_stream.kernels.schedule import Clock, Span
-from grbf_stream.kernels.state import Doubles, Floats, Ints, State
+from grbf_stream.kernels.state import State
 from grbf_stream.kernels.tail import Tail
 
 CAPS = (1, 8, 24)  # neurons on each level

@@ -8,6 +8,7 @@ import math
 import numpy as np
 
 from grbf_stream.kernels import search, sketch, vectors, votes
+from grbf_stream.kernels.arrays import Floats, Places
 from grbf_stream.kernels.compiler import step
 from grbf_stream.kernels.frame import Frame
 from grbf_stream.kernels.lanes import (
@@ -27,7 +28,7 @@ from grbf_stream.kernels.lanes import (
     total,
 )
 from grbf_stream.kernels.sketch import Sketch
-from grbf_stream.kernels.state import Floats, Places, State, axis, scratch, table
+from grbf_stream.kernels.state import State, axis, scratch, table
 
 MOST_EXEMPLARS = 2048
 FALL_OFF = 8.0  # a neighbour's say falls with this power of its distance

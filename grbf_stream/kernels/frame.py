@@ -9,6 +9,7 @@ import math
 
 import numpy as np
 
+from grbf_stream.kernels.arrays import Doubles, Floats, Ints
 from grbf_stream.kernels.compiler import long_step, step
 from grbf_stream.kernels.lanes import (
     LANES,
@@ -29,7 +30,7 @@ from grbf_stream.kernels.lanes import (
     sqrt,
     store,
 )
-from grbf_stream.kernels.state import Doubles, Floats, Ints, State, axis, scratch, table
+from grbf_stream.kernels.state import State, axis, scratch, table
 
 UNSEEN, HIDDEN, LIVE = 0, 1, 2
 

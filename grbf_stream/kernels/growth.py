@@ -4,11 +4,11 @@ import math
 from typing import NamedTuple
 
 from grbf_stream.kernels import local_axes, metric, moments, schedule, vectors
+from grbf_stream.kernels.arrays import Floats
 from grbf_stream.kernels.compiler import long_step, step
 from grbf_stream.kernels.frame import Frame, variance_of
 from grbf_stream.kernels.lanes import LANES, below, last_lane, load, store
 from grbf_stream.kernels.mixture import TAILS, Mixture, activate_each, census, compare, if_of, log_fields, shortlist
-from grbf_stream.kernels.state import Floats
 
 SPLIT_MASS = 30.0  # samples that a neuron carries before it splits, for up to 16 features
 FINAL_COUPLING = 3.0  # μ after annealing, for up to 16 features

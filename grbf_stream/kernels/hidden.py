@@ -6,10 +6,11 @@ It is the one layer that learns boundaries, not densities, and wins where featur
 import math
 
 from grbf_stream.kernels import vectors, votes
+from grbf_stream.kernels.arrays import Floats
 from grbf_stream.kernels.compiler import step
 from grbf_stream.kernels.frame import Frame
 from grbf_stream.kernels.lanes import LANES, copysign, if_less, load, log, maximum, sqrt, store
-from grbf_stream.kernels.state import Floats, State, axis, table
+from grbf_stream.kernels.state import State, axis, table
 
 UNITS = 32
 INNER_RATE = 0.4

@@ -6,11 +6,12 @@ they see a sample that is merely far out, and a fault that has lasted for a whil
 
 import numpy as np
 
+from grbf_stream.kernels.arrays import Floats, Ints
 from grbf_stream.kernels.compiler import step
 from grbf_stream.kernels.frame import Frame, variances
 from grbf_stream.kernels.lanes import LANES, Lanes, if_less, load, log, minimum, spread, sqrt, store, total
 from grbf_stream.kernels.search import NEVER
-from grbf_stream.kernels.state import Floats, Ints, State, axis, table
+from grbf_stream.kernels.state import State, axis, table
 
 DEPTH = 6  # each lane is a small sample of its own, too small to hold many anomalies
 HORIZON = 4096  # samples that a landmark lasts, on average

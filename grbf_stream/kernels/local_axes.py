@@ -3,8 +3,9 @@
 import math
 
 from grbf_stream.kernels import vectors
+from grbf_stream.kernels.arrays import Floats
 from grbf_stream.kernels.compiler import step
-from grbf_stream.kernels.state import Floats, State, axis, table
+from grbf_stream.kernels.state import State, axis, table
 
 
 class LocalAxes(State):

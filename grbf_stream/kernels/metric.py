@@ -4,10 +4,11 @@ It stands for the paper's one width σ_f. Because it is learned, units and offse
 """
 
 from grbf_stream.kernels import vectors
+from grbf_stream.kernels.arrays import Floats
 from grbf_stream.kernels.compiler import long_step, step
 from grbf_stream.kernels.frame import Frame, variance_of
 from grbf_stream.kernels.lanes import LANES, load, maximum, select, spread, store
-from grbf_stream.kernels.state import Floats, State, axis, table
+from grbf_stream.kernels.state import State, axis, table
 
 DIAGONAL_PULL = 2.0  # samples per feature that pull the correlations towards zero
 GLOBAL_FLOOR = 1e-4  # least width, as a share of the feature's whole variance

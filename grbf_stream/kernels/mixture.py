@@ -7,6 +7,7 @@ pick a shortlist, and only that is evaluated in full.
 import numpy as np
 
 from grbf_stream.kernels import local_axes, metric, search, vectors
+from grbf_stream.kernels.arrays import Floats, Places
 from grbf_stream.kernels.compiler import long_step, step
 from grbf_stream.kernels.frame import Frame
 from grbf_stream.kernels.lanes import (
@@ -26,7 +27,7 @@ from grbf_stream.kernels.lanes import (
 from grbf_stream.kernels.local_axes import LocalAxes
 from grbf_stream.kernels.metric import Metric
 from grbf_stream.kernels.moments import Moments
-from grbf_stream.kernels.state import Floats, Places, State, axis, scratch, table
+from grbf_stream.kernels.state import State, axis, scratch, table
 
 TAILS = 4.0  # ν of the Student-t fields
 LEAST_WEIGHT = 1e-3

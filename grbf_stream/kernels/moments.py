@@ -6,10 +6,11 @@
 import math
 
 from grbf_stream.kernels import vectors
+from grbf_stream.kernels.arrays import Floats
 from grbf_stream.kernels.compiler import step
 from grbf_stream.kernels.lanes import LANES, load, store
 from grbf_stream.kernels.metric import Metric
-from grbf_stream.kernels.state import Floats, State, axis, table
+from grbf_stream.kernels.state import State, axis, table
 
 HALF_MEAN = math.sqrt(2 / math.pi)  # the mean of one half of a unit normal
 

@@ -1,9 +1,10 @@
 """Pooling: the answer is a weighted sum of the layers' votes, and the weights learn from the log loss."""
 
 from grbf_stream.kernels import vectors, votes
+from grbf_stream.kernels.arrays import Floats
 from grbf_stream.kernels.compiler import step
 from grbf_stream.kernels.lanes import LANES, load, maximum, store
-from grbf_stream.kernels.state import Floats, State, axis, table
+from grbf_stream.kernels.state import State, axis, table
 
 FIRST_UNCERTAINTY = 0.15
 LASTING_UNCERTAINTY = 0.03  # the uncertainty drifts back to this, so that the weights never stop learning

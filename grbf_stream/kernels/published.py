@@ -8,10 +8,11 @@ import math
 import numpy as np
 
 from grbf_stream.kernels import local_axes, vectors
+from grbf_stream.kernels.arrays import Doubles, Floats, Ints
 from grbf_stream.kernels.batch import UNLABELLED
 from grbf_stream.kernels.compiler import kernel, step
 from grbf_stream.kernels.local_axes import LocalAxes
-from grbf_stream.kernels.state import Doubles, Floats, Ints, State, axis, table
+from grbf_stream.kernels.state import State, axis, table
 
 # What a presented sample changes.
 CENTRES, FIELDS, REVERSE, WEIGHTS, LOCAL_OUTPUT, DELTA_OUTPUT = 1, 2, 4, 8, 16, 32

@@ -1,12 +1,13 @@
 """The fast layer: one quickly forgetting centre per class and one shared covariance. It follows drift."""
 
 from grbf_stream.kernels import metric, vectors, votes
+from grbf_stream.kernels.arrays import Floats
 from grbf_stream.kernels.compiler import long_step, step
 from grbf_stream.kernels.frame import Frame
 from grbf_stream.kernels.lanes import LANES, load, log, store
 from grbf_stream.kernels.metric import Metric
 from grbf_stream.kernels.mixture import TAILS
-from grbf_stream.kernels.state import Floats, State, axis, table
+from grbf_stream.kernels.state import State, axis, table
 
 GAIN = 0.2
 KEEP = 0.5

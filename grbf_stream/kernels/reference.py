@@ -11,6 +11,7 @@ import numpy as np
 
 from grbf_stream.kernels import frame, growth, mixture, standard, vectors
 from grbf_stream.kernels.alarm import CALM
+from grbf_stream.kernels.arrays import Doubles, Floats, Ints
 from grbf_stream.kernels.compiler import kernel, long_step, step
 from grbf_stream.kernels.density import MOVING_GAIN
 from grbf_stream.kernels.frame import Frame
@@ -19,7 +20,7 @@ from grbf_stream.kernels.lanes import LANES, clip, load, store
 from grbf_stream.kernels.mixture import Mixture
 from grbf_stream.kernels.sampler import GAINS
 from grbf_stream.kernels.standard import Standard
-from grbf_stream.kernels.state import Doubles, Floats, Ints, State, axis, scratch, table
+from grbf_stream.kernels.state import State, axis, scratch, table
 
 FAST, SLOW, SPIKE, SUSTAINED, SIGNS = range(5)
 

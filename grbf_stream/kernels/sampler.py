@@ -5,11 +5,12 @@ import math
 import numpy as np
 
 from grbf_stream.kernels import frame
+from grbf_stream.kernels.arrays import Doubles, Floats, Ints
 from grbf_stream.kernels.compiler import kernel, long_step, step
 from grbf_stream.kernels.frame import Frame
 from grbf_stream.kernels.landmarks import scramble
 from grbf_stream.kernels.lanes import LANES, clip, if_less, load, load_unpadded, maximum, select, sqrt, store
-from grbf_stream.kernels.state import Doubles, Floats, Ints, State, axis, table
+from grbf_stream.kernels.state import State, axis, table
 
 GAINS = (0.1, 0.01)  # of the fast and the slow moving average
 REACH = 4.0  # standard deviations at which a value is clipped before it is averaged

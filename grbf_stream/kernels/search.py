@@ -8,6 +8,7 @@ from typing import Any
 
 from llvmlite import ir
 
+from grbf_stream.kernels.arrays import Floats, Places
 from grbf_stream.kernels.compiler import step
 from grbf_stream.kernels.lane_type import INT, constant, define, llvm, repeated
 from grbf_stream.kernels.lanes import (
@@ -23,7 +24,6 @@ from grbf_stream.kernels.lanes import (
     spread,
     store,
 )
-from grbf_stream.kernels.state import Floats, Places
 
 NEVER = 3e38
 LAST_GROUP = 1 << 20

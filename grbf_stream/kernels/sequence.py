@@ -4,9 +4,10 @@ Machines stay in a state, or go round a cycle. The layer carries its belief thro
 """
 
 from grbf_stream.kernels import vectors, votes
+from grbf_stream.kernels.arrays import Floats
 from grbf_stream.kernels.compiler import step
 from grbf_stream.kernels.lanes import LANES, if_less, load, store
-from grbf_stream.kernels.state import Floats, State, axis, scratch, table
+from grbf_stream.kernels.state import State, axis, scratch, table
 
 KEEP = 0.99
 DOUBT = 1e-3

@@ -11,10 +11,11 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from grbf_stream.kernels.arrays import Floats, Shorts
 from grbf_stream.kernels.compiler import long_step, step
 from grbf_stream.kernels.lane_type import INT, constant, llvm, repeated
 from grbf_stream.kernels.lanes import LANES, Lanes, below, clip, if_less, load, spread, store, total
-from grbf_stream.kernels.state import Floats, Shorts, State, axis, table
+from grbf_stream.kernels.state import State, axis, table
 
 BLOCK = 64  # rows that are measured together
 STEPS, EDGE = 512.0, 16383.0  # to a standard deviation, and to either end of the grid: any gap fits 16 bits

@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
+from grbf_stream.kernels.arrays import Doubles, Ints
 from grbf_stream.kernels.compiler import kernel, step
-from grbf_stream.kernels.state import Doubles, Ints, State, axis, table
+from grbf_stream.kernels.state import State, axis, table
 
 ROUNDING = 1e-7  # a constant feature may differ by this share, as after a trip through float32
 

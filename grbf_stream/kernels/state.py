@@ -29,12 +29,6 @@ from grbf_stream.errors import StateError
 from grbf_stream.kernels.lane_type import LANES
 from grbf_stream.kernels.state_type import StateType
 
-Floats = NDArray[np.float32]
-Doubles = NDArray[np.float64]
-Ints = NDArray[np.int64]
-Places = NDArray[np.int32]
-Shorts = NDArray[np.int16]
-
 _ALIGNMENT = 64
 _LARGEST_COUNT = 2**53
 _LONGEST_AXIS = 4096  # as many items as a lane's tag can number

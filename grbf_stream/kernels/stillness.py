@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
+from grbf_stream.kernels.arrays import Doubles, Floats
 from grbf_stream.kernels.compiler import step
 from grbf_stream.kernels.lanes import LANES, Lanes, below, finite, load, load_unpadded, maximum, select, store, total
-from grbf_stream.kernels.state import Doubles, Floats, State, axis, table
+from grbf_stream.kernels.state import State, axis, table
 
 
 class Stillness(State):

@@ -2,6 +2,7 @@
 
 import math
 
+from grbf_stream.kernels.arrays import Floats
 from grbf_stream.kernels.compiler import step
 from grbf_stream.kernels.lanes import (
     LANES,
@@ -21,7 +22,7 @@ from grbf_stream.kernels.lanes import (
     spread,
     total,
 )
-from grbf_stream.kernels.state import Floats, State, table
+from grbf_stream.kernels.state import State, table
 
 KEPT = 512
 EDGE_SHARE = 0.1  # of samples lie beyond the edge

@@ -2,9 +2,9 @@
 
 import math
 
+from grbf_stream.kernels.arrays import Floats
 from grbf_stream.kernels.compiler import long_step, step
 from grbf_stream.kernels.lanes import LANES, if_less, load, numbered, spread, store, total
-from grbf_stream.kernels.state import Floats
 
 
 @step

@@ -1,8 +1,8 @@
 """Rows of one value per class, and the conversions between scores, probabilities and votes."""
 
+from grbf_stream.kernels.arrays import Floats
 from grbf_stream.kernels.compiler import step
 from grbf_stream.kernels.lanes import LANES, exp, highest, if_less, load, log, maximum, numbered, spread, store, total
-from grbf_stream.kernels.state import Floats
 
 
 @step

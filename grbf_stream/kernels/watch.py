@@ -6,13 +6,14 @@ import numpy as np
 
 from grbf_stream.kernels import alarm, batch, frame, reference, sampler, schedule, stillness, tail
 from grbf_stream.kernels.alarm import Alarm
+from grbf_stream.kernels.arrays import Doubles, Ints
 from grbf_stream.kernels.batch import ASK, LEARN, UNLABELLED
 from grbf_stream.kernels.compiler import kernel, step
 from grbf_stream.kernels.lanes import LANES, finite, first_lanes, load, load_unpadded, select, store
 from grbf_stream.kernels.reference import SUSTAINED_SHARE, Reference
 from grbf_stream.kernels.sampler import Sampler
 from grbf_stream.kernels.schedule import Clock, Span
-from grbf_stream.kernels.state import Doubles, Ints, State, axis, scratch, table
+from grbf_stream.kernels.state import State, axis, scratch, table
 from grbf_stream.kernels.stillness import Stillness
 
 # News beside the alarm's. The last two stop the loop before its row, and the others after it.

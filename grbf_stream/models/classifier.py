@@ -8,11 +8,11 @@ import numpy as np
 from grbf_stream.errors import LimitError
 from grbf_stream.kernels import classifier as kernel
 from grbf_stream.kernels import hidden, pool
+from grbf_stream.kernels.arrays import Doubles, Ints
 from grbf_stream.kernels.batch import UNLABELLED
 from grbf_stream.kernels.exemplars import MOST_EXEMPLARS
 from grbf_stream.kernels.growth import ROOM
 from grbf_stream.kernels.sketch import BLOCK
-from grbf_stream.kernels.state import Doubles, Ints
 from grbf_stream.models import fields
 from grbf_stream.models.lengths import Length
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from grbf_stream.errors import InputError, LimitError
-from grbf_stream.kernels.state import Doubles
+from grbf_stream.kernels.arrays import Doubles
 
 MOST_FEATURES = 1024
 

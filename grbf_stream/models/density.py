@@ -5,7 +5,7 @@ import numpy as np
 from grbf_stream.errors import InputError
 from grbf_stream.kernels import density as kernel
 from grbf_stream.kernels import tail
-from grbf_stream.kernels.state import Doubles, Ints
+from grbf_stream.kernels.arrays import Doubles, Ints
 from grbf_stream.models import fields
 from grbf_stream.models.lengths import Length
 

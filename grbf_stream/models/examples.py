@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from grbf_stream.kernels import frame, growth, sampler, standard
+from grbf_stream.kernels.arrays import Doubles
 from grbf_stream.kernels.sampler import GAINS, Sampler
 from grbf_stream.kernels.standard import Standard
-from grbf_stream.kernels.state import Doubles
 
 PLACES, MOST_PLACES = 512, 2048  # for up to 16 features, and for 64 or more
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from grbf_stream.kernels import frame
+from grbf_stream.kernels.arrays import Doubles, Ints
 from grbf_stream.kernels.reference import FAST, SLOW, SPIKE, SUSTAINED, Reference
 from grbf_stream.kernels.sampler import Sampler
-from grbf_stream.kernels.state import Doubles, Ints
 
 MOST_FEATURES = 6
 RANGE = 3.0  # standard deviations to each side of what is expected

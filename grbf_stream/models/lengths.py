@@ -1,10 +1,12 @@
 """Lengths on a stream's clock: a count of samples, or a span of event time."""
 
 import re
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from grbf_stream.errors import InputError
-from grbf_stream.kernels.schedule import Span
+
+if TYPE_CHECKING:  # so that reading a setting does not load numba
+    from grbf_stream.kernels.schedule import Span
 
 SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
 
@@ -25,5 +27,5 @@ class Length(NamedTuple):
             raise InputError(f"{text!r} is not a length: give a count of samples (400) or a span (90s, 15m, 12h, 2d)")
         return cls(float(match[1]) * SECONDS.get(match[2], 1), match[2] is not None)
 
-    def write(self, span: Span) -> None:
+    def write(self, span: "Span") -> None:
         span.length, span.is_timed = self.amount, int(self.is_timed)

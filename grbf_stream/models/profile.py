@@ -8,8 +8,8 @@ from statistics import NormalDist
 import numpy as np
 
 from grbf_stream.kernels import tail
+from grbf_stream.kernels.arrays import Doubles
 from grbf_stream.kernels.sampler import GAINS, REACH
-from grbf_stream.kernels.state import Doubles
 from grbf_stream.models.examples import Examples, filled
 
 LEAST_SHIFT = 0.1  # spreads of slack in every direction: with the threshold, no shift under about 0.7 alerts

@@ -9,11 +9,11 @@ import numpy as np
 
 from grbf_stream.kernels import frame, tail
 from grbf_stream.kernels import reference as kernel
+from grbf_stream.kernels.arrays import Doubles
 from grbf_stream.kernels.growth import ROOM
 from grbf_stream.kernels.reference import Reference
 from grbf_stream.kernels.sampler import Sampler
 from grbf_stream.kernels.standard import Standard
-from grbf_stream.kernels.state import Doubles
 from grbf_stream.models import fields, profile
 from grbf_stream.models.examples import Examples, filled
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from grbf_stream.kernels import schedule
 from grbf_stream.kernels import watch as kernel
+from grbf_stream.kernels.arrays import Doubles, Ints
 from grbf_stream.kernels.reference import FAST, TO_HEALTHY
 from grbf_stream.kernels.sampler import Sampler
-from grbf_stream.kernels.state import Doubles, Ints
 from grbf_stream.models import examples, reference
 from grbf_stream.models.explanation import Explanation, explain, explain_provisionally
 from grbf_stream.models.reference import Care, Lesson

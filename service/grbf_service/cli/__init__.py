@@ -1,5 +1,7 @@
 """The `grbf` command. Each verb imports what it needs when it runs, so that the client's verbs start at once."""
 
+import atexit
+import gc
 import io
 import sys
 from typing import Any
@@ -38,6 +40,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     start_logging("plain")
+    atexit.register(gc.freeze)  # or the last collection would walk all of numba and pandas
 
 
 for _command in (

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from grbf_client import Client
+from grbf_service import config
 from grbf_service.cli import flags, show
 from grbf_service.engine import wording
 from grbf_service.errors import ServiceError
@@ -16,8 +17,8 @@ from grbf_service.files.options import ReadOptions
 from grbf_wire.settings import Settings
 
 if TYPE_CHECKING:
+    from grbf_service.files.periods import Incident
     from grbf_service.files.reader import Reader
-    from grbf_service.replay.incidents import Incident
     from grbf_service.replay.job import Job
 
 MOST_SHOWN = 20  # keys in a summary
@@ -45,12 +46,11 @@ def replay(
     reading: ReadOptions,
 ) -> None:
     """Run the daemon's engine on logs: CSV, TSV, JSON Lines or Parquet, gzipped or not. `-` is standard input."""
-    from grbf_service import config
-    from grbf_service.replay import incidents as known
-    from grbf_service.replay.job import Job, healthy_range
+    from grbf_service.files.periods import healthy_range, read_incidents
+    from grbf_service.replay.job import Job
 
     _check_outputs([path for path in (out, report) if path], [*paths, *([incidents] if incidents else [])])
-    listed, window = known.read(incidents, reading) if incidents else [], config.seconds(lead)
+    listed, window = read_incidents(incidents, reading) if incidents else [], config.seconds(lead)
     ranges = [healthy_range(text, reading.timezone) for text in healthy]
     job = Job(layers, ranges, folder, out, has_report=bool(report), has_incidents=bool(incidents))
     with _read(paths, reading) as (reader, advance):

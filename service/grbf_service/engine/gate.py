@@ -6,8 +6,8 @@ import numpy as np
 from msgspec import Struct
 
 from grbf_service.config import Rules
+from grbf_stream.kernels.arrays import Doubles, Ints
 from grbf_stream.kernels.batch import ASK, FROZEN, LEARN
-from grbf_stream.kernels.state import Doubles, Ints
 
 
 class Gate(Struct):

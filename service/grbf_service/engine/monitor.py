@@ -14,8 +14,8 @@ from grbf_service.engine.messages import Samples
 from grbf_service.engine.models import Models
 from grbf_service.engine.scored import Scored
 from grbf_stream.kernels import alarm, batch, watch
+from grbf_stream.kernels.arrays import Doubles, Ints
 from grbf_stream.kernels.batch import ASK, LEARN, UNLABELLED
-from grbf_stream.kernels.state import Doubles, Ints
 from grbf_stream.models.threads import side_by_side
 from grbf_wire.basics import Label
 from grbf_wire.events import Alert, Finding

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from grbf_stream.kernels import batch
-from grbf_stream.kernels.state import Doubles
+from grbf_stream.kernels.arrays import Doubles
 from grbf_stream.models.reference import Lesson
 from grbf_wire.basics import Label
 from grbf_wire.events import Results

@@ -13,7 +13,8 @@ from pathlib import Path
 
 from grbf_service.errors import ServiceError
 from grbf_service.files import formats, tags
-from grbf_service.files.chunks import Chunk, Converter, Gaps
+from grbf_service.files.chunks import Chunk, Gaps
+from grbf_service.files.converter import Converter
 from grbf_service.files.options import ReadOptions
 
 PIPE = Path("-")

@@ -10,7 +10,7 @@ from pandas.tseries.api import guess_datetime_format
 
 from grbf_service.errors import ServiceError
 from grbf_service.files import numbers
-from grbf_stream.kernels.state import Doubles
+from grbf_stream.kernels.arrays import Doubles
 from grbf_wire.basics import LATEST_TIME
 
 PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}

@@ -3,19 +3,12 @@
 import math
 import statistics
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import NamedTuple
-
-import numpy as np
-import pandas as pd
 
 from grbf_service import config
 from grbf_service.engine.engine import Engine
-from grbf_service.errors import ServiceError
-from grbf_service.files import delimited, text
 from grbf_service.files.chunks import Chunk
-from grbf_service.files.options import ReadOptions
-from grbf_service.files.times import TimeReader
+from grbf_service.files.periods import Incident
 from grbf_service.replay.runner import Runner
 from grbf_stream.kernels import batch
 from grbf_stream.models.watch import WEEK
@@ -26,35 +19,12 @@ from grbf_wire.settings import Settings
 SENSITIVITIES = ("1/hour", "1/day", "1/week", "1/month", "1/year")
 
 
-class Incident(NamedTuple):
-    keys: str
-    start: float
-    end: float
-
-
 class Verdict(NamedTuple):
     sensitivity: str
     caught: int
     median_lead: float | None  # seconds from the alert to the incident's start; negative if it came after
     false_alerts: int
     false_alerts_a_week: float | None  # for each key
-
-
-def read(path: Path, options: ReadOptions) -> list[Incident]:
-    """A CSV file with the column `start`, and perhaps `end` and `key`."""
-    try:
-        with path.open("rb") as stream:
-            whole = "".join(text.blocks(stream, options.encoding))
-        layout = delimited.survey(whole, ReadOptions(time="start"))
-        frame = next(delimited.frames(iter([whole]), layout, layout.names)).rename(columns=str.casefold)
-        if "start" not in frame:
-            raise ServiceError("it needs a column named start, and may have end and key")
-        frame = frame.reindex(columns=["start", "end", "key"]).dropna(subset="start")
-        stamps = pd.concat([frame["start"], frame["end"]], ignore_index=True)
-        starts, ends = np.split(TimeReader(options.time_format, options.timezone, layout.decimal).read(stamps), 2)
-    except ServiceError as error:
-        raise ServiceError(f"{path}: {error}") from None
-    return list(map(Incident, frame["key"].astype(object).fillna("*"), starts, np.fmax(ends, starts)))
 
 
 @dataclass

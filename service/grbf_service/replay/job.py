@@ -5,15 +5,12 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import pandas as pd
-
 from grbf_service import compiling, config
 from grbf_service.engine import scored
 from grbf_service.engine.engine import Engine
 from grbf_service.engine.status import status_of
 from grbf_service.errors import ServiceError
 from grbf_service.files.chunks import Chunk
-from grbf_service.files.times import TimeReader
 from grbf_service.replay import incidents
 from grbf_service.replay.answers import Answers
 from grbf_service.replay.incidents import Trial
@@ -98,14 +95,3 @@ class Job:
                     alert, self.alerts.get(alert.id, alert), key=lambda a: (not a.is_open, a.sample)
                 )
             on_alert(alert)
-
-
-def healthy_range(text: str, timezone: str) -> tuple[float, float]:
-    """`FROM..TO`. A `TO` that is only a date includes that day."""
-    start, dots, end = (part.strip() for part in text.partition(".."))
-    if not (dots and start and end):
-        raise ServiceError(f"{text!r} is not a range: write it like 2024-03-01..2024-03-14")
-    first, last = TimeReader(None, timezone).read(pd.Series([start, end])).tolist()
-    if not first <= last:
-        raise ServiceError(f"the range {text!r} must run from an earlier time to a later one")
-    return first, last + 86399.999 * (len(end) == 10 and "-" in end)

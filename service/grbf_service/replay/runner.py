@@ -11,8 +11,8 @@ from grbf_service.engine.engine import Engine
 from grbf_service.engine.scored import Scored
 from grbf_service.engine.silence import Silence
 from grbf_service.files.chunks import Chunk
+from grbf_stream.kernels.arrays import Doubles, Ints
 from grbf_stream.kernels.batch import ASK, LEARN
-from grbf_stream.kernels.state import Doubles, Ints
 from grbf_wire.events import Alert
 
 TICK = 10.0  # seconds of event time between looks for silent keys

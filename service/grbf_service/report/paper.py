@@ -14,7 +14,7 @@ from grbf_service.files.chunks import Chunk
 from grbf_service.report.chart import FAINT, INK, LIMIT
 from grbf_stream.classic import BMLC, CATC, ExtendedGRBF, RBFNetwork
 from grbf_stream.classic.annealing import Step
-from grbf_stream.kernels.state import Doubles
+from grbf_stream.kernels.arrays import Doubles
 
 
 class Half(NamedTuple):
