@@ -20,7 +20,7 @@ from grbf_client import Client
 from grbf_service.server import child
 
 FLEET = 10_000
-FLAGS = "--warm-up", "1500", "--silent-after", "never"
+FLAGS = "--warm-up", "2000", "--silent-after", "never"
 INSPECT = """
 from grbf_service import compiling
 from grbf_stream.kernels import classifier
@@ -58,7 +58,10 @@ def _resident(daemon):
 
 
 def _wide_key(scratch):
+    """The worst case: the classes come after the warm-up, and each becomes a state to watch."""
     rows, names, labels = workloads.stream(10_000, 256, 60)
+    rows[2000:] += np.random.default_rng(1).normal(0, 2, (60, 256))[[int(label[1:]) for label in labels[2000:]]]
+    labels[:2000], labels[-1] = [None] * 2000, None
     with child.serve(scratch / "wide", *FLAGS) as daemon, Client(daemon.address) as client:
         sizes = []
         for key in range(22):

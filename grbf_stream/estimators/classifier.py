@@ -59,22 +59,22 @@ class GRBFClassifier(DensityEstimator, base.Classifier):
         return True
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_last_asked": None}
+        self._set_aside()
+        return super().__getstate__()
 
     @cached_property
     def _single_vote(self) -> SingleVote:
         return SingleVote(self._model.state, self._single)
 
     def predict_proba_one(self, x: dict[Any, Any], **kwargs: Any) -> dict[Any, float]:
-        labels, awaited = self._classes.labels, self._awaited
+        labels = self._classes.labels
         if not labels:
             return {}
+        if self._last_asked is not None:
+            self._set_aside()
         voter = self._single_vote
-        self._single.sample[:] = self._last_asked = packed = self._columns.pack_exact(x) or self._pack(x)
+        voter.sample[:] = self._last_asked = self._columns.pack_exact(x) or self._pack(x)
         voter.vote()
-        awaited[packed] = voter.ballots.tobytes()
-        if len(awaited) > AWAITED:
-            awaited.popitem(last=False)
         return dict(zip(labels, voter.answer))  # noqa: B905 (the check would cost a twentieth of the call)
 
     def learn_one(self, x: dict[Any, Any], y: Any, t: Any = None) -> None:
@@ -87,13 +87,15 @@ class GRBFClassifier(DensityEstimator, base.Classifier):
         if label is None:
             self._add_classes(new)
             label = self._classes.index[y]
-        state, voter, votes = self._model.state, self._single_vote, self._awaited.pop(packed, None)
+        state, voter = self._model.state, self._single_vote
         if packed == self._last_asked:
-            state.has_voted = 1
-        elif votes and label != UNLABELLED:
+            state.has_voted, self._last_asked = 1, None
+        else:
+            self._set_aside()
+        if self._awaited and (votes := self._awaited.pop(packed, None)) and not state.has_voted and y is not None:
             # The pool is judged on the votes as they were cast, so it learns to distrust what goes stale.
             state.earlier.ravel()[:], state.is_late = np.frombuffer(votes, np.float32), 1
-        self._last_asked, voter.label[0] = None, label
+        voter.label[0] = label
         while not voter.learn():
             self._model.make_room()
         while not self._single.learn():
@@ -122,11 +124,19 @@ class GRBFClassifier(DensityEstimator, base.Classifier):
         found = [labels[k] for k in self._ask(frame).argmax(1).tolist()] if labels else [None] * len(frame)
         return dataframe.to_native_series(found, name=None, like=frame)
 
+    def _set_aside(self) -> None:
+        """Keep the votes on the last sample asked about, since its label did not come next."""
+        if self._last_asked is not None:
+            self._awaited[self._last_asked], self._last_asked = self._single_vote.ballots.tobytes(), None
+            if len(self._awaited) > AWAITED:
+                self._awaited.popitem(last=False)
+
     def _ask(self, frame: Any) -> Doubles:
         return self._run_model(self._arrange(frame), np.full(len(frame), UNLABELLED), ASK)
 
     def _run_model(self, rows: Doubles, labels: Ints, mode: int) -> Doubles:
-        self._last_asked, answers = None, np.empty((len(rows), len(self._classes) if mode == ASK else 0))
+        self._set_aside()
+        answers = np.empty((len(rows), len(self._classes) if mode == ASK else 0))
         self._model.run(rows, np.full(len(rows), math.nan), labels, np.full(len(rows), mode), answers)
         return answers
 

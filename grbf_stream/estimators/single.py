@@ -30,7 +30,7 @@ class SingleVote:
 
     def __init__(self, state: classifier.Classifier, single: Single) -> None:
         labels, answers = np.array([UNLABELLED]), np.zeros((1, state.classes))
-        self.label, self.answer, self.ballots = labels.data, answers[0].data, state.ballots
+        self.sample, self.label, self.answer, self.ballots = single.sample, labels.data, answers[0].data, state.ballots
         self.vote, self.learn = (
             bind(classifier.run, state, single.row, single.times, labels, np.array([mode]), out, 0)
             for mode, out in ((ASK, answers), (LEARN, np.zeros((1, 0))))

@@ -40,7 +40,6 @@ class Density(State):
 def _compare(levels: Mixture, sample: Frame, x: Floats) -> None:
     """Put every level's nearest neurons on one shortlist, which serves for scoring and for learning."""
     mixture.survey(levels, sample, x)
-    levels.listed = 0
     for level in range(len(CAPS)):
         mixture.enlist(levels, level, level, growth.LEARNERS)
     mixture.evaluate(levels, sample, x)

@@ -8,7 +8,17 @@ from grbf_stream.kernels.arrays import Floats
 from grbf_stream.kernels.compiler import long_step, step
 from grbf_stream.kernels.frame import Frame, variance_of
 from grbf_stream.kernels.lanes import LANES, below, last_lane, load, store
-from grbf_stream.kernels.mixture import TAILS, Mixture, activate_each, census, compare, if_of, log_fields, shortlist
+from grbf_stream.kernels.mixture import (
+    TAILS,
+    Mixture,
+    activate_each,
+    census,
+    compare,
+    if_of,
+    log_fields,
+    narrow,
+    shortlist,
+)
 
 SPLIT_MASS = 30.0  # samples that a neuron carries before it splits, for up to 16 features
 FINAL_COUPLING = 3.0  # μ after annealing, for up to 16 features
@@ -210,8 +220,9 @@ def adapt(mixture: Mixture, frame: Frame, group: int, plan: Plan) -> None:
 
 @step
 def learn(mixture: Mixture, frame: Frame, group: int, plan: Plan) -> None:
-    """Learn the surveyed sample in `group`."""
-    shortlist(mixture, frame, frame.tame, group, group, LEARNERS)
+    """Learn the surveyed sample in `group`. A shortlist that was made since the survey saves work."""
+    if not narrow(mixture, group, LEARNERS):
+        shortlist(mixture, frame, frame.tame, group, group, LEARNERS)
     share_out(mixture, frame, group, group)
     adapt(mixture, frame, group, plan)
 

@@ -13,6 +13,7 @@ from grbf_stream.kernels.frame import Frame
 from grbf_stream.kernels.lanes import (
     LANES,
     Lanes,
+    below,
     clip,
     exp,
     highest,
@@ -73,6 +74,7 @@ class Mixture(State):
 @step
 def survey(mixture: Mixture, frame: Frame, x: Floats) -> None:
     """Measure the plain distance from `x`, a form of the frame's sample, to every centre."""
+    mixture.listed = 0
     metric.locate(mixture.metric, frame, x)
     metric.measure(mixture.metric, frame.gaps, mixture.beacons, mixture.count, mixture.distances)
 
@@ -157,6 +159,18 @@ def shortlist(mixture: Mixture, frame: Frame, x: Floats, first: int, last: int, 
 def if_of(mixture: Mixture, group: int, then: Lanes, otherwise: Lanes) -> Lanes:
     """`then` at the group's places on the shortlist."""
     return search.if_member(mixture.groups, 0, mixture.listed, (group, group), then, otherwise)
+
+
+@step
+def narrow(mixture: Mixture, group: int, length: int) -> bool:
+    """Take all but the group's first `length` neurons out of their groups on the shortlist, if it has so many."""
+    places = rest = below(0.0, if_of(mixture, group, spread(1.0), 0.0))
+    for _ in range(length):
+        if not rest:
+            return False
+        rest &= rest - 1
+    store(select(places ^ rest, group, -1.0), mixture.groups, 0)
+    return True
 
 
 @step

@@ -35,6 +35,7 @@ HARMLESS = 0.5  # spreads beyond which a value on its harmless side is left out
 class Reference(State):
     features: int = axis()
     states: int = axis()
+    shapes: int = axis()
     standard: Standard
     frame: Frame
     mixture: Mixture
@@ -47,7 +48,8 @@ class Reference(State):
     to_fault: float  # log odds at which the stream has moved to a fault
     middle: Floats = table("states", "features+")
     reach: Floats = table("states", 2, "features+")  # the least and most that a sample may add to the averages
-    whiteners: Floats = table("states", len(GAINS), "features", "features+")
+    shape: Ints = table("states", dtype=np.int64)  # each state's place in `whiteners`, which some may share
+    whiteners: Floats = table("shapes", len(GAINS), "features", "features+")
     usual: Doubles = table("states", len(GAINS), dtype=np.float64)  # the averages' median whitened length
     limit: Doubles = table("states", len(GAINS), dtype=np.float64)
 
@@ -128,7 +130,7 @@ def _weigh_states(ref: Reference) -> None:
 
 @long_step
 def _length(ref: Reference, state: int, scale: int, offset: Floats) -> float:
-    vectors.combine(ref.work[1], offset, ref.whiteners[state, scale], False)
+    vectors.combine(ref.work[1], offset, ref.whiteners[ref.shape[state], scale], False)
     return math.sqrt(vectors.dot(ref.work[1], ref.work[1]))
 
 

@@ -57,7 +57,7 @@ class ClassifierModel:
         state.resize(layers=layers)
         state.pool.weights[:layers] = kernel.FIRST_WEIGHTS
         np.fill_diagonal(state.pool.uncertainty, pool.FIRST_UNCERTAINTY)
-        state.hidden.bias[:] = 0.5 * _first_weights(0)
+        state.hidden.bias[:] = 0.5 * _first_weights(0)[0]
         return cls(state, rule)
 
     def fit_to(self, features: int, classes: int) -> None:
@@ -66,7 +66,7 @@ class ClassifierModel:
         if features > before:
             fields.widen(state.slow, features, self.rule)
             state.resize(features=features, pairs=(features + 1) // 2)
-            state.hidden.inner[before:] = [_first_weights(1 + j) for j in range(before, features)]
+            state.hidden.inner[before:] = _first_weights(features)[1 + before :]
         if classes > state.classes:
             state.resize(classes=classes)
 
@@ -87,6 +87,7 @@ class ClassifierModel:
         state.has_voted = 0
 
 
-def _first_weights(seed: int) -> Doubles:
+def _first_weights(features: int) -> Doubles:
+    """A row for the hidden layer's bias, and one for each feature."""
     # RandomState's stream is frozen, so a journal replays to the same model under any NumPy.
-    return np.random.RandomState(seed).normal(size=hidden.UNITS)
+    return np.random.RandomState(0).normal(size=(1 + features, hidden.UNITS))

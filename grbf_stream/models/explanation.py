@@ -40,7 +40,7 @@ def explain(ref: Reference, state: int, covariance: Doubles, row: Doubles, named
     size, levels, view = ref.features, ref.levels, ref.standard
     if not size:
         return Explanation([], 1.0)
-    whiteners = ref.whiteners[state, :, :, :size].astype(float)
+    whiteners = ref.whiteners[ref.shape[state], :, :, :size].astype(float)
     averages, middle = ref.averages[state, :, :size].astype(float), ref.middle[state, :size].astype(float)
     z = np.clip(ref.z, -1e9, 1e9)
     present = np.where(np.isnan(z), np.nan, middle)  # the averages hold only guesses for a missing feature

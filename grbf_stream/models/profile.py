@@ -39,7 +39,7 @@ def fit(examples: Examples, slack: Doubles, room: Doubles, rate: float, prior: D
     covariance = _covariance(rows, slack, prior)
     spreads, usual, limit, extra = [], [], [], np.diag(slack**2) + room
     for gain, averages in zip(GAINS, offsets, strict=True):
-        floor = gain / (2 - gain) + LEAST_SHIFT**2 + 2 / examples.count
+        floor = _floor(gain, examples.count)
         spreads.append(_spread(averages, covariance, floor) + extra)
         seen = lengths(averages, spreads[-1])
         for fold in (examples.folds(), ~examples.folds()) if len(examples) >= ENOUGH else ():
@@ -52,6 +52,22 @@ def fit(examples: Examples, slack: Doubles, room: Doubles, rate: float, prior: D
     deviation = np.sqrt(np.diag(covariance))
     reach = np.maximum(REACH * deviation, 2 * limit[0] * np.sqrt(np.diag(spreads[0])))
     return Profile(middle, covariance, np.array(spreads), np.array(usual), np.array(limit), np.array([-reach, reach]))
+
+
+def borrow(examples: Examples, lender: Profile, rate: float) -> Profile:
+    """`lender`'s shapes around these examples' middle, with limits that allow for their own scatter."""
+    rows, z = filled(examples.rows), -NormalDist().inv_cdf(rate / 4)
+    middle, usual, limit = rows.mean(axis=0), lender.usual.copy(), lender.limit.copy()
+    for scale, gain in enumerate(GAINS):
+        floor = _floor(gain, examples.count)
+        whitened = (rows - middle) @ whitener(lender.spreads[scale]) * math.sqrt(floor / max(len(rows) - 1, 1))
+        widening = math.sqrt(floor / _floor(gain, math.inf))
+        usual[scale] = max(widening * usual[scale], np.linalg.norm(whitened))
+        limit[scale] = usual[scale] + max(
+            widening * (limit[scale] - lender.usual[scale]), z * np.linalg.norm(whitened, 2)
+        )
+    reach = np.maximum(lender.reach[1], REACH * rows.std(axis=0))
+    return Profile(middle, lender.covariance, lender.spreads, usual, limit, np.array([-reach, reach]))
 
 
 def whitener(covariance: Doubles) -> Doubles:
@@ -130,6 +146,11 @@ def without_faults(examples: Examples, slack: Doubles, rate: float) -> Examples:
     is_trailed = ((since >= 0) & (since < 3 / GAINS[1]))[~is_near].any(axis=1)
     healthy.averages[1, is_trailed] = filled(healthy.averages[0]).mean(axis=0)
     return healthy
+
+
+def _floor(gain: float, count: float) -> float:
+    """A moving average's least variance, as a share of a single sample's, around the mean of `count` rows."""
+    return gain / (2 - gain) + LEAST_SHIFT**2 + 2 / count
 
 
 def _offsets(examples: Examples) -> tuple[Doubles, Doubles]:

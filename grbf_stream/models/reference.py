@@ -21,6 +21,7 @@ NEURONS, TAUGHT_NEURONS = 12, 4
 LEAST_VALUES = 64  # that a feature needs in the warm-up's draw to be watched, or a quarter of a small one
 LEAST_SLOPE = 0.8
 DISTINCT = 3.0  # log odds by which a class must beat the warm-up on its own rows, to be a state of its own
+MOST_SHAPES = 6 << 20  # bytes; where lessons would take more, those with fewer rows than features borrow the warm-up's
 
 # Spreads given to single samples and to averages, for each unit of what a feature cannot or need not resolve.
 BLUR = {"step": 0.5, "constant": 0.25, "least_change": 0.33}
@@ -46,7 +47,7 @@ class Lesson(NamedTuple):
 class Fitted(NamedTuple):
     state: Reference
     lessons: list[int]  # which lesson each state after the first came from
-    covariances: Doubles  # (states, D, D), of single samples
+    covariances: Doubles  # (shapes, D, D), of single samples
 
 
 def fit(warm_up: Sampler, lessons: Sequence[Lesson], cares: Sequence[Care], rate: float, rule: str) -> Fitted:
@@ -68,7 +69,9 @@ def fit(warm_up: Sampler, lessons: Sequence[Lesson], cares: Sequence[Care], rate
     optimism = typical - np.median(_grow(ref, rows, 0, rows))
     ref.typical[0], ref.edge = typical, np.quantile(unseen, 1 - tail.EDGE_SHARE) - typical
     ref.spike, ref.to_fault = profile.extrapolate(unseen, rate, LEAST_SLOPE) - typical, -math.log(rate)
-    profiles, used = [profile.fit(normal, slack, wander, rate)], []
+    usual = profile.fit(normal, slack, wander, rate)
+    profiles, shapes, used = [usual], [usual], []
+    is_crowded = len(lessons) * 3 * 4 * view.features**2 > MOST_SHAPES  # each has three float32 matrices
     for number, lesson in enumerate(lessons):
         taught, state = Examples.of(lesson.draw, len(cares)).standardised(view), len(profiles)
         rows, neurons = _blurred(taught.rows, blur), ref.mixture.count
@@ -79,13 +82,19 @@ def fit(warm_up: Sampler, lessons: Sequence[Lesson], cares: Sequence[Care], rate
             ref.mixture.count = neurons
             continue
         ref.is_fault[state] = lesson.is_fault
-        own_slack = np.maximum(slack, np.minimum(np.sqrt(np.diag(profile.wander(taught))), 1.0))
-        profiles.append(profile.fit(taught, own_slack, wander, rate, profiles[0].covariance))
+        if len(taught) < view.features and is_crowded:
+            profiles.append(profile.borrow(taught, usual, rate))
+        else:
+            own_slack = np.maximum(slack, np.minimum(np.sqrt(np.diag(profile.wander(taught))), 1.0))
+            profiles.append(profile.fit(taught, own_slack, wander, rate, usual.covariance))
+            ref.shape[state] = len(shapes)
+            shapes.append(profiles[-1])
         used.append(number)
-    ref.resize(states=len(profiles), neurons=ref.mixture.count)
+    ref.resize(states=len(profiles), shapes=len(shapes), neurons=ref.mixture.count)
     for state, fitted in enumerate(profiles):
         _write(ref, state, fitted)
-    return Fitted(ref, used, np.array([fitted.covariance for fitted in profiles]))
+    ref.whiteners[..., : ref.features] = [list(map(profile.whitener, fitted.spreads)) for fitted in shapes]
+    return Fitted(ref, used, np.array([fitted.covariance for fitted in shapes]))
 
 
 def _standard(raw: Examples, cares: Sequence[Care]) -> Standard:
@@ -150,5 +159,4 @@ def _grow(ref: Reference, rows: Doubles, state: int, held_out: Doubles) -> Doubl
 def _write(ref: Reference, state: int, fitted: profile.Profile) -> None:
     size = ref.features
     ref.middle[state, :size], ref.reach[state, :, :size] = fitted.middle, fitted.reach
-    ref.whiteners[state, :, :, :size] = [profile.whitener(spread) for spread in fitted.spreads]
     ref.usual[state], ref.limit[state] = fitted.usual, fitted.limit

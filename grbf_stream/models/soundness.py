@@ -46,6 +46,7 @@ def check_watch(state: Watch, features: int, classes: int) -> None:
         _check_mixture(ref.mixture, ref.states)
         has_neurons = np.isin(np.arange(ref.states), ref.mixture.group[: ref.mixture.count]).all()
         _need(0 <= ref.state < ref.states and bool(has_neurons) and state.sampler.seen > 0, "states")
+        _need(_within(ref.shape, ref.shapes), "shapes")
         _need(_within(ref.standard.columns, features) and _within(ref.standard.context_columns, features), "columns")
 
 

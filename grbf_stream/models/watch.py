@@ -37,7 +37,7 @@ class WatchModel:
         self.state, self.policy = state, policy
         self.lessons: dict[int, Lesson] = {}
         self.names: list[Any] = [None]  # of the reference's states
-        self.covariances: Doubles = np.zeros(0, np.float32)  # of the states' single samples, for explanations
+        self.covariances: Doubles = np.zeros(0, np.float32)  # of single samples, by shape, for explanations
 
     def fit_to(self, features: int, classes: int) -> None:
         """Make room for this many features and classes."""
@@ -112,7 +112,7 @@ class WatchModel:
         ref.reviewed[:] = ref.averages[ref.state, FAST]
         is_faulty = ref.is_fault[ref.state]
         healthy = int(np.where(ref.is_fault, np.inf, ref.surprise).argmin()) if is_faulty else ref.state
-        return explain(ref, healthy, self.covariances[healthy].astype(float), row, named)
+        return explain(ref, healthy, self.covariances[ref.shape[healthy]].astype(float), row, named)
 
     def fault(self) -> Any:
         """The name of the fault that the row just taken shows, or None."""
@@ -143,7 +143,7 @@ class WatchModel:
     def load(cls, data: dict[str, Any], policy: Policy) -> "WatchModel":
         model = cls(kernel.Watch.load(data["state"]), policy)
         model.names, ref = list(data["names"]), model.state.reference
-        model.covariances = np.frombuffer(data["covariances"], "<f4").reshape(ref.states, ref.features, ref.features)
+        model.covariances = np.frombuffer(data["covariances"], "<f4").reshape(ref.shapes, ref.features, ref.features)
         for number, name, is_fault, draw in data["lessons"]:
             model.lessons[number] = Lesson(name, is_fault, Sampler.load(draw))
         return model

@@ -16,7 +16,7 @@ from grbf_client import Client, Refused, Unavailable
 from grbf_service.config import SettingsBook
 from grbf_service.engine import messages, scored, snapshot
 from grbf_service.engine.engine import Engine
-from grbf_service.errors import ServiceError
+from grbf_service.errors import ServiceError, StorageError
 from grbf_service.server import child
 from grbf_service.store.chores import Chores
 from grbf_service.store.database import Database
@@ -118,22 +118,42 @@ def test_a_damaged_snapshot_falls_back_and_says_so(tmp_path):
             assert client.status("pump").stage == "watching"
 
 
-def test_a_full_disk_refuses_writes_and_recovers(tmp_path):
+@pytest.mark.parametrize(("count", "room"), [(30_000, 2 << 20), (400_000, 40 << 20)], ids=["quiet", "under load"])
+def test_a_full_disk_refuses_writes_and_recovers(tmp_path, count, room):
+    rows = healthy(count)
     with child.serve(tmp_path / "state", *FLAGS) as daemon, Client(daemon.address) as client:
-        pump, process = Machine(client, "pump"), psutil.Process(daemon.process.pid)
-        process.rlimit(resource.RLIMIT_FSIZE, (2 << 20, resource.RLIM_INFINITY))
+        process = psutil.Process(daemon.process.pid)
+        client.publish_many("pump", rows[:2200], names(8), ts=START + np.arange(2200)), client.flush()
+        process.rlimit(resource.RLIMIT_FSIZE, (room, resource.RLIM_INFINITY))
+        process.suspend()
+        client.publish_many("pump", rows[2200:], names(8), ts=START + np.arange(2200, count))
+        process.resume()
         with pytest.raises(Unavailable, match=r"cannot write to .* free some disk space"):
-            pump.run(30_000)
+            client.flush()
         with Client(daemon.address) as reader:
-            assert reader.status("pump").samples < 32_200
+            assert reader.status("pump").samples < count
         assert daemon.get("/readyz")[0] == 503 and "grbf_storage_ok 0" in daemon.get("/metrics")[1]
         process.rlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY, resource.RLIM_INFINITY))
         eventually(lambda: daemon.get("/readyz")[0] == 200)
         client.flush()
-        assert client.status("pump").samples == 32_200
         engine = Engine(SettingsBook([("*", Settings(warm_up="2000"))]))
-        engine.prepare("pump"), engine.apply(samples("pump", pump.rows[:32_200]))
+        engine.prepare("pump"), engine.apply(samples("pump", rows))
         assert client.export_model("pump") == snapshot.dump(engine.monitors["pump"])
+
+
+def test_a_failed_background_commit_stops_all_use_until_it_is_rolled_back(tmp_path):
+    database = Database(tmp_path)
+    database.defer(database.put, "kept", 1)
+    database.commit_in_background()
+    database.defer(database.put, "lost", 2)
+    database.defer(database.write, "INSERT INTO nowhere VALUES (1)")
+    database.commit_in_background()
+    for use in (database.commit, database.commit_in_background, lambda: database.get("kept", int, 0)):
+        with pytest.raises(StorageError):
+            use()
+    database.roll_back()
+    assert [database.get(name, int, 0) for name in ("kept", "lost")] == [1, 0]
+    database.close()
 
 
 def test_a_backup_of_a_running_daemon_restores(tmp_path):
