@@ -15,11 +15,11 @@ MOST_FEATURES = 1024
 MOST_ROWS = 100_000  # in one batch
 LARGEST_MESSAGE = 16 << 20  # bytes
 LARGEST_MODEL = 128 << 20  # an import may pass LARGEST_MESSAGE; past this the socket drops the connection
-LATEST_TIME = 2.5e11  # seconds since 1970: about the year 9900, so that milliseconds are refused
+EARLIEST_TIME, LATEST_TIME = -1e10, 2.5e11  # seconds since 1970; up to the year 9900, so milliseconds are refused
 
 Name = Annotated[str, Meta(min_length=1, max_length=LONGEST_NAME)]
 Label = Name | Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] | bool
-Time = Annotated[float, Meta(ge=-1e10, le=LATEST_TIME)]
+Time = Annotated[float, Meta(ge=EARLIEST_TIME, le=LATEST_TIME)]
 Count = Annotated[int, Meta(ge=0, le=2**62)]
 # The daemon checks a feature's name when it is new to the key. A check here would double the time to decode.
 Features = Annotated[dict[str, float | bool | None], Meta(max_length=MOST_FEATURES)]

@@ -111,10 +111,8 @@ class SequentialNetwork(ClassifierMixin, BaseEstimator):
         self._memory.append((row[0], y))
         known = self.classes_.tolist() if is_fitted else []
         if (y is not None and y not in known) or (is_fitted and len(self._memory) >= self._due):
-            X, labels = (
-                np.array([row for row, _ in self._memory]),
-                np.array([label for _, label in self._memory], object),
-            )
+            X = np.array([row for row, _ in self._memory])
+            labels = np.array([label for _, label in self._memory], object)
             self.n_features_in_ = X.shape[1]
             self._due = min(2 * len(X), REMEMBERED) if len(X) < REMEMBERED else math.inf
             self._anneal(X, labels, self.n_neurons and min(max(self.n_neurons, len(known) + 1), len(X)), None)

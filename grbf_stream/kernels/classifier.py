@@ -100,11 +100,8 @@ def _observe(model: Classifier, row: Doubles) -> None:
     frame.observe(sample, row)
     for i in range(0, model.features, LANES):
         store(load(sample.mean, i), model.middle, i)
-        store(
-            if_less(0.0, load(sample.peak_variance, i), 1.0 / sqrt(frame.variances(sample, i)), 0.0),
-            model.per_spread,
-            i,
-        )
+        per_spread = 1.0 / sqrt(frame.variances(sample, i))
+        store(if_less(0.0, load(sample.peak_variance, i), per_spread, 0.0), model.per_spread, i)
     for k in range(sample.readmissions):
         j = sample.readmitted[k]
         mean, variance = sample.mean[j], frame.variance_of(sample, j)

@@ -107,9 +107,8 @@ def run(model: Density, rows: Doubles, times: Doubles, modes: Ints, scores: Doub
             floored = max(log_activity, 2.0 * threshold + usual.middle) if usual.seen > TRUSTING else log_activity
             model.moving += (MOVING_GAIN if usual.seen > 1 else 1.0) * (floored - model.moving)
         scores[i, LOG_LIKELIHOOD], scores[i, MOVING] = log_activity, model.moving
-        scores[i, NOVELTY] = (
-            tail.novelty(-log_activity, usual.lasting_middle, usual.lasting_edge) if usual.seen else 0.0
-        )
+        novelty = tail.novelty(-log_activity, usual.lasting_middle, usual.lasting_edge)
+        scores[i, NOVELTY] = novelty if usual.seen else 0.0
         scores[i, THRESHOLD], scores[i, TYPICAL] = threshold, -usual.middle
         if modes[i] == LEARN:
             schedule.tick(model.clock, times[i])

@@ -157,10 +157,8 @@ def store(typing: Any, value: Any, array: Any, *index: Any) -> Any:
     """Write `value` over the sixteen values of `array` that start at `index`. Integers must fit their type."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        pointer, is_whole = (
-            _pointer(context, builder, signature.args[1:], *values[1:]),
-            array.dtype in types.integer_domain,
-        )
+        pointer = _pointer(context, builder, signature.args[1:], *values[1:])
+        is_whole = array.dtype in types.integer_domain
         vector = as_lanes(context, builder, values[0], value, LanesType(types.float32 if is_whole else array.dtype))
         builder.store(builder.fptosi(vector, pointer.type.pointee) if is_whole else vector, pointer, align=4)
 

@@ -135,10 +135,8 @@ def evaluate(mixture: Mixture, frame: Frame, x: Floats) -> None:
         r, place = mixture.shortlist[i], 1 << i
         square, log_volume = compare(mixture, frame, x, r)
         squares, log_volumes = select(place, square, squares), select(place, log_volume, log_volumes)
-        log_scales, activity = (
-            select(place, mixture.log_scale[r], log_scales),
-            select(place, mixture.activity[r], activity),
-        )
+        log_scales = select(place, mixture.log_scale[r], log_scales)
+        activity = select(place, mixture.activity[r], activity)
         groups = select(place, mixture.group[r], groups)
     store(clip(squares, 0.0, 1e37), mixture.squares, 0)
     store(log_volumes, mixture.log_volumes, 0)

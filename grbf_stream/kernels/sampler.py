@@ -48,10 +48,8 @@ def take(sampler: Sampler, row: Doubles) -> None:
     for i in range(0, sampler.features, LANES):
         mean, seen = load(sample.mean, i), load(sample.seen, i)
         reach = if_less(SETTLED, seen, REACH * sqrt(load(sample.peak_variance, i)), math.inf)
-        values, present = (
-            clip(load(sample.tame, i), mean - reach, mean + reach),
-            frame.usable(sample, i, load_unpadded(row, i)),
-        )
+        values = clip(load(sample.tame, i), mean - reach, mean + reach)
+        present = frame.usable(sample, i, load_unpadded(row, i))
         for scale in range(len(GAINS)):
             average, gain = load(sampler.averages, scale, i), select(present, maximum(1.0 / seen, GAINS[scale]), 0.0)
             store(average + gain * (values - average), sampler.averages, scale, i)

@@ -30,10 +30,8 @@ class TagPattern:
             "*": ".*?",
         }
         pieces = re.split(r"(\{key\}|\{feature\}|\*)", pattern)
-        self._regex, self._key = (
-            re.compile("".join(parts.get(piece) or re.escape(piece) for piece in pieces), re.S),
-            key,
-        )
+        self._regex = re.compile("".join(parts.get(piece) or re.escape(piece) for piece in pieces), re.S)
+        self._key = key
         self._known: dict[str, tuple[str, str] | None] = {}
 
     def split(self, tag: str) -> tuple[str, str] | None:

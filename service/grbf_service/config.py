@@ -67,6 +67,12 @@ def feature_settings(settings: Settings, name: str) -> FeatureSettings:
     return _merge(FeatureSettings(), given)
 
 
+def unmatched(settings: Settings, features: list[str]) -> list[str]:
+    """The names and patterns in `settings` that fit none of these features."""
+    asked = [*(settings.features or ()), *(_condition(settings.running) or ())[:1]]
+    return [pattern for pattern in asked if not any(matches(name, pattern) for name in features)]
+
+
 class SettingsBook:
     """The defaults, then the configuration's patterns, then those set while running. Later ones win."""
 

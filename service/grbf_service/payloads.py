@@ -32,11 +32,8 @@ def request(topic: bytes, payload: bytes) -> Publish | Batch:
     if not isinstance(fields, dict):
         raise ServiceError("the payload must be a map of features")
     if "op" not in fields:
-        key, label, time = (
-            fields.pop("key", topic.decode(errors="replace")),
-            fields.pop("label", None),
-            take_time(fields),
-        )
+        key, label = fields.pop("key", topic.decode(errors="replace")), fields.pop("label", None)
+        time = take_time(fields)
         x = fields.get("x") if isinstance(fields.get("x"), dict) else {name: number(v) for name, v in fields.items()}
         fields = {"v": VERSION, "op": "publish", "key": key, "x": x, "label": label, "ts": time}
     try:

@@ -1,7 +1,5 @@
 """An operator's verbs."""
 
-import os
-import re
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -11,10 +9,11 @@ import click
 import msgspec
 
 from grbf_client import Client
+from grbf_service import config
 from grbf_service.cli import flags, show
 from grbf_service.engine.wording import listed
 from grbf_service.errors import ServiceError
-from grbf_wire.basics import matches
+from grbf_service.private import write_private
 from grbf_wire.replies import Done
 from grbf_wire.requests import Action
 
@@ -102,9 +101,8 @@ def configure(keys: str, changes: tuple[str, ...], feature: str | None, reset: b
     settings = flags.as_settings({"features": {feature: values}} if feature else values)
     with Client(**to) as client:
         done = client.configure(keys, **msgspec.to_builtins(settings))
-        asked = [*(settings.features or ()), *re.findall(r"^(.*?\S) *[<>=!]", settings.running or "")]
         for status in client.statuses(keys, 3) if done.keys else ():
-            if lacking := [name for name in asked if not any(matches(each, name) for each in status.features)]:
+            if lacking := config.unmatched(settings, status.features):
                 show.line(f"Check the name: {show.unmatched(status, lacking)}.", fg="yellow")
     show.line(f"Settings changed for {listed(done.keys) or 'no key yet'}. They hold for later keys that match, too.")
 
@@ -117,8 +115,7 @@ def export(key: str, path: Path, to: dict[str, Any]) -> None:
     """Write a key's model to a new file."""
     with Client(**to) as client:
         model = client.export_model(key)
-    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-        file.write(model)
+    write_private(path, model)
     show.line(f"Wrote {path} ({len(model):,} bytes).")
 
 
@@ -132,10 +129,8 @@ def import_(key: str, path: Path | None, source: str | None, to: dict[str, Any])
     if (path is None) == (source is None):
         raise ServiceError("give either a file from `grbf export`, or --from KEY")
     with Client(**to) as client:
-        _say(
-            "Imported into",
-            client.import_model(key, path.read_bytes()) if path else client.copy_model(str(source), key),
-        )
+        done = client.import_model(key, path.read_bytes()) if path else client.copy_model(str(source), key)
+    _say("Imported into", done)
 
 
 def _control(action: Action, past: str, text: str, *extras: flags.Decorator) -> click.Command:

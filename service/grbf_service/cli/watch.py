@@ -69,10 +69,8 @@ def alerts(keys: str, limit: int, as_json: bool, to: dict[str, Any]) -> None:
     """List past and open alerts, newest first."""
 
     def row(alert: Alert) -> list[str]:
-        opened, state = (
-            "" if alert.opened_time is None else when(alert.opened_time),
-            "open" if alert.is_open else "closed",
-        )
+        opened = "" if alert.opened_time is None else when(alert.opened_time)
+        state = "open" if alert.is_open else "closed"
         return [alert.id, opened, state, f"{alert.kind} ({show.marks(alert)})", alert.message]
 
     with Client(**to) as client:

@@ -1,7 +1,6 @@
 """From a DataFrame of samples to DataFrames of results, alerts, rejects and models."""
 
 import functools
-import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,7 +15,8 @@ from grbf_service import config
 from grbf_service.cluster.worker import OUTPUT, Held, Plan, Worker, model_path
 from grbf_service.engine import snapshot
 from grbf_service.errors import ServiceError
-from grbf_wire.basics import MOST_FEATURES
+from grbf_service.private import write_private
+from grbf_wire.basics import LATEST_TIME, MOST_FEATURES
 from grbf_wire.settings import Settings
 
 TOTALS = ("result", "alert", "reject")
@@ -85,7 +85,7 @@ def watch(
     else:
         ordered = rows.repartition("key").sortWithinPartitions("key", "seconds")
         found = ordered.mapInPandas(functools.partial(_partition, plan), _SCHEMA)
-    time = sql.when(sql.abs("seconds") < 2.5e11, sql.timestamp_seconds("seconds"))
+    time = sql.when(sql.abs("seconds") < LATEST_TIME, sql.timestamp_seconds("seconds"))
     return Watched(found.withColumn("time", time).drop("seconds"))
 
 
@@ -93,16 +93,13 @@ def save_models(watched: Watched, folder: Path) -> None:
     """Write each key's latest model, from a static frame, as a file that `grbf import` and `watch` both take."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     for row in watched.models.groupBy("key").agg(sql.max_by("model", "sample").alias("model")).toLocalIterator():
-        path = model_path(folder, row.key)
-        with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-            file.write(row.model)
+        write_private(model_path(folder, row.key), row.model, may_replace=True)
 
 
 def _normalised(samples: DataFrame, plan: Plan) -> DataFrame:
     def column(name: str, kind: str) -> Column:
-        return (sql.col("`" + name.replace("`", "``") + "`") if name in samples.columns else sql.lit(None)).try_cast(
-            kind
-        )
+        found = sql.col("`" + name.replace("`", "``") + "`") if name in samples.columns else sql.lit(None)
+        return found.try_cast(kind)
 
     is_seconds = isinstance(samples.schema["time"].dataType, NumericType)
     return samples.select(

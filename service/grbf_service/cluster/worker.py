@@ -13,10 +13,10 @@ import pandas as pd
 
 from grbf_service.config import SettingsBook
 from grbf_service.engine import messages, snapshot
-from grbf_service.engine.engine import Engine
+from grbf_service.engine.engine import KEY_RULE, Engine, is_key
 from grbf_service.errors import EXPECTED
 from grbf_stream.kernels import batch
-from grbf_wire.basics import LONGEST_NAME
+from grbf_wire.basics import EARLIEST_TIME, LONGEST_NAME
 from grbf_wire.settings import Settings
 
 # Every kind of output has these columns, so that the engine runs once for all of them.
@@ -84,15 +84,12 @@ class Worker:
         """Take rows in, and yield those that are rejected."""
         rows = rows[~rows["flush"]]
         times, now = rows["seconds"].to_numpy(float), rows["arrival"].to_numpy(float)
+        label_lengths = rows["label"].astype("str").str.len().to_numpy()
         faults = {
-            f"the key must have 1 to {LONGEST_NAME} characters, and no zero byte": np.full(
-                len(rows), "\0" in self._key or not 0 < len(self._key) <= LONGEST_NAME
-            ),
-            "the time is missing, or cannot be read": ~(times > -1e10),
+            f"the key {KEY_RULE}": np.full(len(rows), not is_key(self._key)),
+            "the time is missing, or cannot be read": ~(times > EARLIEST_TIME),
             "the time is in the future": times > now + AHEAD,
-            f"the label is longer than {LONGEST_NAME} characters": (
-                rows["label"].astype("str").str.len() > LONGEST_NAME
-            ).to_numpy(),
+            f"the label is longer than {LONGEST_NAME} characters": label_lengths > LONGEST_NAME,
             "late: later rows of its key were already learned": times < self._released,
         }
         is_good, values, labels = np.ones(len(rows), bool), rows[self._plan.columns].to_numpy(float), rows["label"]

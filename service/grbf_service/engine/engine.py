@@ -12,6 +12,11 @@ from grbf_wire.basics import LONGEST_NAME
 from grbf_wire.events import Alert
 
 MOST_KEYS = 100_000
+KEY_RULE = f"must have 1 to {LONGEST_NAME} characters, and no zero byte"
+
+
+def is_key(text: str) -> bool:
+    return 0 < len(text) <= LONGEST_NAME and "\0" not in text
 
 
 class Engine:
@@ -31,8 +36,8 @@ class Engine:
         """The key's monitor, made if it is new, with the settings that now hold for it."""
         monitor = self.find(key)
         if monitor is None:
-            if "\0" in key or not 0 < len(key) <= LONGEST_NAME:
-                raise ServiceError(f"the key {key[:300]!r} must have 1 to {LONGEST_NAME} characters, and no zero byte")
+            if not is_key(key):
+                raise ServiceError(f"the key {key[:300]!r} {KEY_RULE}")
             if len(self.keys) >= self.most_keys:
                 raise ServiceError(
                     f"there are {self.most_keys:,} keys, the limit: delete some or raise --max-keys", "limit"

@@ -2,11 +2,11 @@
 
 import math
 
+from grbf_service import config
 from grbf_service.engine.monitor import Monitor
 from grbf_stream.kernels import schedule
 from grbf_stream.kernels.reference import SUSTAINED_SHARE
 from grbf_stream.kernels.tail import beyond
-from grbf_wire.basics import matches
 from grbf_wire.replies import Stage, Status, Teaching
 
 
@@ -23,7 +23,7 @@ def status_of(monitor: Monitor) -> Status:
         typical, moving, watched = -density.tail.middle, density.moving, set(range(len(names)))
         spike = beyond(density.tail.edge, density.tail.slope, density.alpha) + typical
     classifier, lessons, latest = models.classifier, models.watch.lessons.items(), life.latest or 0.0
-    asked = [*(models.settings.features or ()), *(models.rules.running or ())[:1]]
+    mixtures = [density.mixture, watch.reference.mixture, *([classifier.state.slow] if classifier else [])]
     return Status(
         key=monitor.key,
         samples=life.samples,
@@ -32,9 +32,7 @@ def status_of(monitor: Monitor) -> Status:
         progress=models.watch.progress,
         sigma=math.sqrt(schedule.heat(annealed)),
         mu=density.mixture.coupling,
-        neurons=density.mixture.count
-        + watch.reference.mixture.count
-        + (classifier.state.slow.count if classifier else 0),
+        neurons=sum(mixture.count for mixture in mixtures),
         features=list(names),
         unwatched=[name for j, name in enumerate(names) if j not in watched],
         missing={name: int(count) for name, count in zip(names, watch.missing.tolist(), strict=False) if count},
@@ -47,6 +45,6 @@ def status_of(monitor: Monitor) -> Status:
         is_running=life.gate.is_running,
         is_muted=latest < life.episodes.muted_until,
         is_frozen=latest < life.gate.frozen_until,
-        unmatched=[pattern for pattern in asked if not any(matches(name, pattern) for name in names)],
+        unmatched=config.unmatched(models.settings, names),
         teachings=[Teaching(number, lesson.name, lesson.is_fault, lesson.draw.seen) for number, lesson in lessons],
     )

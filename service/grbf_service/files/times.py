@@ -11,7 +11,7 @@ from pandas.tseries.api import guess_datetime_format
 from grbf_service.errors import ServiceError
 from grbf_service.files import numbers
 from grbf_stream.kernels.arrays import Doubles
-from grbf_wire.basics import LATEST_TIME
+from grbf_wire.basics import EARLIEST_TIME, LATEST_TIME
 
 PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 DAY = 86400.0
@@ -79,7 +79,7 @@ class TimeReader:
                 days = pd.Series(np.where(np.abs(values) < 1e5, values, np.nan))
                 return self._seconds(pd.to_datetime(days, unit="D", origin="1899-12-30").dt.round("ms"))
             values = values / PER_SECOND[form]
-            return np.where((values > -1e10) & (values < LATEST_TIME), values, np.nan)
+            return np.where((values > EARLIEST_TIME) & (values < LATEST_TIME), values, np.nan)
         if form == "ISO8601":
             is_zoned = text.str.contains(_ZONED, na=False).to_numpy()
             if is_zoned.any():

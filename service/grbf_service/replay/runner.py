@@ -36,10 +36,11 @@ class Runner:
     silence: Silence = field(default_factory=lambda: Silence(now=-np.inf, next_look=-np.inf))
 
     def feed(self, chunk: Chunk) -> list[Taken]:
-        before = [self.engine.prepare(key).life.samples for key in chunk.keys]
+        for key in chunk.keys:
+            self.engine.prepare(key)
         taken = [Taken(key, places, list(self._take(key, chunk, places))) for key, places in chunk.by_key()]
         if chunk.times is not None:
-            self.engine.events += self._listen(chunk, chunk.times, before)
+            self.engine.events += self._listen(chunk, chunk.times, taken)
         return taken
 
     def finish(self) -> None:
@@ -76,16 +77,17 @@ class Runner:
         if not self.engine.prepare(key).models.watch.state.is_watching:
             self.engine.apply(messages.EndWarmUp(key))
 
-    def _listen(self, chunk: Chunk, times: Doubles, before: list[int]) -> list[Alert]:
+    def _listen(self, chunk: Chunk, times: Doubles, taken: list[Taken]) -> list[Alert]:
         """Event time is the clock. It never runs backwards, and one stamp from the future does not move it."""
         believed = np.minimum(times, np.append(times[1:], times[-1]))
         clock = np.maximum.accumulate(np.maximum(believed, self.silence.now))
         ticks, keys = clock // TICK, chunk.key_numbers
         samples = np.empty(len(keys), np.int64)
         is_last = np.empty(len(keys), bool)  # of its key's rows in its tick
-        for (_, places), start in zip(chunk.by_key(), before, strict=True):
-            own = ticks[places]
-            samples[places], is_last[places] = start + 1 + np.arange(len(own)), np.append(own[1:] != own[:-1], True)
+        for part in taken:
+            own = ticks[part.places]
+            samples[part.places] = part.scored[0].first + np.arange(len(own))
+            is_last[part.places] = np.append(own[1:] != own[:-1], True)
         patience = [self.engine.monitors[key].models.rules.silent_after for key in chunk.keys]
         events, silence = list[Alert](), self.silence
         for now, key, sample, time in zip(

@@ -10,6 +10,7 @@ import zmq
 import zmq.utils.z85
 
 from grbf_service.errors import ServiceError
+from grbf_service.private import write_private
 from grbf_wire.credentials import Credentials, Z85Key
 
 ROLES = ("sensor", "operator")
@@ -37,10 +38,10 @@ def make_credentials(folder: Path, role: str, name: str, path: Path) -> None:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     entry.parent.mkdir(mode=0o700, exist_ok=True)
     if not (folder / "server.json").exists():
-        _write_private(folder / "server.json", msgspec.json.encode(_new_pair()))
+        write_private(folder / "server.json", msgspec.json.encode(_new_pair()))
     pair = _new_pair()
-    _write_private(path, msgspec.json.encode(Credentials(pair.public, pair.secret, _server_pair(folder).public)))
-    _write_private(entry, pair.public.encode())
+    write_private(path, msgspec.json.encode(Credentials(pair.public, pair.secret, _server_pair(folder).public)))
+    write_private(entry, pair.public.encode())
 
 
 class Doorman:
@@ -90,8 +91,3 @@ def _server_pair(folder: Path) -> _Pair:
         return msgspec.json.decode(path.read_bytes(), type=_Pair)
     except (OSError, msgspec.DecodeError) as error:
         raise ServiceError(f"cannot read the daemon's keys in {path} ({error}): make them with `grbf keygen`") from None
-
-
-def _write_private(path: Path, data: bytes) -> None:
-    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-        file.write(data)

@@ -60,18 +60,17 @@ def _import(engine: DurableEngine, command: requests.Import) -> Done:
         raise ServiceError("give either a model or the key to copy it from")
     model = command.model if command.source is None else snapshot.dump(queries.monitor_of(engine, command.source))
     assert model is not None
-    snapshot.load(command.key, model)
     _restore(engine, command.key, model, "before import", is_foreign=command.source is None)
     return Done([command.key])
 
 
 def _restore(engine: DurableEngine, key: str, model: bytes, reason: str, is_foreign: bool) -> None:
+    restored = snapshot.load(key, model)
     if key in engine.keys and (key in engine.monitors or engine.load(key)):
         _save_version(engine, key, reason)
     elif key in engine.keys:
         engine.start_over(key)
     engine.prepare(key)
-    restored = snapshot.load(key, model)
     teaching.adopt(engine, restored, is_foreign)
     engine.apply(messages.Restore(key, snapshot.dump(restored)))
 

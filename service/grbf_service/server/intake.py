@@ -11,7 +11,7 @@ from grbf_service.engine.scored import Scored
 from grbf_service.errors import ServiceError, StorageError
 from grbf_service.store.durable import DurableEngine
 from grbf_stream.models.classifier import Classes
-from grbf_wire.basics import LATEST_TIME, LONGEST_NAME, MOST_ROWS, Label
+from grbf_wire.basics import EARLIEST_TIME, LATEST_TIME, LONGEST_NAME, MOST_ROWS, Label
 from grbf_wire.requests import Batch, Publish
 
 APART = 1e-6  # seconds between the stamps of samples that arrive together
@@ -125,6 +125,6 @@ def _packed_times(request: Batch, count: int, arrival: float) -> bytes:
     if len(packed) != 8 * count:
         raise ServiceError(f"the batch for {request.key!r} has {count} rows but {len(packed) / 8:g} times")
     times = np.frombuffer(packed, "<f8")
-    if not ((times >= -1e10) & (times <= LATEST_TIME)).all():
+    if not ((times >= EARLIEST_TIME) & (times <= LATEST_TIME)).all():
         raise ServiceError(f"the times of the batch for {request.key!r} must be seconds since 1970")
     return packed

@@ -1,11 +1,11 @@
 """Backups."""
 
-import os
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 
 from grbf_service.errors import ServiceError
+from grbf_service.private import write_private
 from grbf_service.store.database import FILE
 
 
@@ -17,7 +17,7 @@ def back_up(folder: Path, target: Path) -> None:
         raise ServiceError(f"{target} already holds state: back up to a new folder")
     target.mkdir(mode=0o700, parents=True, exist_ok=True)
     partial = target / f"{FILE}.partial"
-    os.close(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600))
+    write_private(partial, b"", may_replace=True)
     try:
         with closing(sqlite3.connect(folder / FILE)) as source, closing(sqlite3.connect(partial)) as copy:
             source.backup(copy)
