@@ -41,6 +41,9 @@ def measure(scratch):
 
             rates[name] = len(rows) / tables.median_seconds(send)
             yield tables.race(f"daemon, {name} batches, D = 16", rates[name], wabbit, "Vowpal Wabbit")
+        yield tables.race(
+            "the labelled ones among 50 keys", _fleet_rate(client, rows, names, labels), wabbit, "Vowpal Wabbit"
+        )
         yield _round_trips(client, "0", xs[0])
     for count in (1000, 10_000):
         yield from _singles(scratch, xs, count)
@@ -50,6 +53,15 @@ def measure(scratch):
         seconds = tables.median_seconds(partial(subprocess.run, command, check=True, capture_output=True))
         yield tables.race(f"replay, a million {name} rows, start included", len(rows) / seconds, rates[name], "daemon")
     yield _long_replay(scratch, rates["unlabelled"])
+
+
+def _fleet_rate(client, rows, names, labels):
+    def send():
+        for number, start in enumerate(range(0, len(rows), 4000)):
+            client.publish_many(f"fleet-{number % 50}", rows[start : start + 4000], names, labels[start : start + 4000])
+        client.flush()
+
+    return len(rows) / tables.median_seconds(send)
 
 
 def _round_trips(client, key, x):

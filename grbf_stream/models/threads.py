@@ -1,28 +1,34 @@
-"""Running two models at once. Kernels release the GIL."""
+"""Running several models at once. Kernels release the GIL."""
 
 import functools
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 LEAST_ROWS = 128  # that repay waking a thread
+CORES = os.cpu_count() or 1
 
 First = TypeVar("First")
 Second = TypeVar("Second")
 
 
 @functools.cache
-def _helpers(process: int) -> ThreadPoolExecutor:
-    """One pool for each process, since threads do not survive a fork."""
-    return ThreadPoolExecutor()
+def _pool(purpose: str, process: int) -> ThreadPoolExecutor:
+    """Threads do not survive a fork. Each purpose has its own, so that no job waits for a place that it holds."""
+    return ThreadPoolExecutor(CORES)
+
+
+def start(job: Callable[[], First]) -> Future[First]:
+    """Run a job on the next free core."""
+    return _pool("start", os.getpid()).submit(job)
 
 
 def side_by_side(rows: int, first: Callable[[], First], second: Callable[[], Second]) -> tuple[First, Second]:
     """Do two jobs that share no state. Both have ended when this returns or raises."""
     if rows < LEAST_ROWS:
         return first(), second()
-    other = _helpers(os.getpid()).submit(second)
+    other = _pool("side", os.getpid()).submit(second)
     try:
         return first(), other.result()
     finally:

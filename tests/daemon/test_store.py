@@ -215,3 +215,21 @@ def test_old_samples_go_but_an_alerts_stay_for_a_year(engine):
     for days, expected in ((8, 1200), (366, 0)):
         list(engine.history.prune(time.time() + days * 86400)), list(engine.log.prune(time.time() + days * 86400))
         assert (kept(4001, 5200), kept(59_001, 60_000), bool(engine.log.after(0))) == (expected, 0, days < 365)
+
+
+def test_keys_that_run_on_several_cores_get_the_answers_of_one(client, key):
+    streams = {f"{key}-{seed}": healthy(3000, seed) for seed in range(5)}
+    labels = ["idle", None] * 1500
+    for start in range(0, 3000, 300):
+        for name, rows in streams.items():
+            part, last = slice(start, start + 299), start + 299
+            client.publish_many(name, rows[part], names(8), labels[part], START + np.arange(start, last))
+        client.publish_many(f"{key}-0", np.ones((1100, 8)), names(8), range(1100))
+        for name, rows in streams.items():
+            client.publish(name, dict(zip(names(8), rows[last], strict=True)), labels[last], START + last)
+    with pytest.raises(Refused, match=r"classes are more than the limit .*9 more"):
+        client.flush()
+    for name, rows in streams.items():
+        engine = Engine(SettingsBook([("*", client.settings(name))]))
+        engine.prepare(name), engine.apply(samples(name, rows, 0, labels))
+        assert client.export_model(name) == snapshot.dump(engine.monitors[name])

@@ -1,6 +1,7 @@
 """The engine: one monitor for each key, and the alerts that they raise."""
 
 from collections.abc import Collection
+from concurrent.futures import Future
 
 from grbf_service.config import SettingsBook
 from grbf_service.engine import messages, operations
@@ -8,11 +9,14 @@ from grbf_service.engine.models import Models
 from grbf_service.engine.monitor import Life, Monitor
 from grbf_service.engine.scored import Scored
 from grbf_service.errors import ServiceError
+from grbf_stream.models import threads
 from grbf_wire.basics import LONGEST_NAME
 from grbf_wire.events import Alert
 
 MOST_KEYS = 100_000
 KEY_RULE = f"must have 1 to {LONGEST_NAME} characters, and no zero byte"
+
+Begun = Future[tuple[list[Scored], list[Alert]]]
 
 
 def is_key(text: str) -> bool:
@@ -51,9 +55,18 @@ class Engine:
             monitor.edition = self.book.edition
         return monitor
 
-    def apply(self, message: messages.Message) -> list[Scored]:
+    def begin(self, samples: messages.Samples) -> Begun:
+        """Start on the samples in another thread. Their key must be left alone until `apply` has finished them."""
+        monitor, events = self.monitors[samples.key], list[Alert]()
+        return threads.start(lambda: (monitor.take(samples, events), events))
+
+    def apply(self, message: messages.Message, begun: Begun | None = None) -> list[Scored]:
         """Apply a message to its key, which `prepare` has made ready. One that is refused changes nothing."""
         key = message.key
+        if begun:
+            scored, events = begun.result()
+            self.events += events
+            return scored
         if isinstance(message, messages.Samples):
             return self.monitors[key].take(message, self.events)
         if isinstance(message, messages.Create):

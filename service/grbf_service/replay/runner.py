@@ -13,6 +13,7 @@ from grbf_service.engine.silence import Silence
 from grbf_service.files.chunks import Chunk
 from grbf_stream.kernels.arrays import Doubles, Ints
 from grbf_stream.kernels.batch import ASK, LEARN
+from grbf_stream.models.threads import LEAST_ROWS
 from grbf_wire.events import Alert
 
 TICK = 10.0  # seconds of event time between looks for silent keys
@@ -38,7 +39,11 @@ class Runner:
     def feed(self, chunk: Chunk) -> list[Taken]:
         for key in chunk.keys:
             self.engine.prepare(key)
-        taken = [Taken(key, places, list(self._take(key, chunk, places))) for key, places in chunk.by_key()]
+        groups = list(chunk.by_key())
+        if len(groups) > 1 and len(chunk) >= LEAST_ROWS * len(groups) and not self.healthy:
+            taken = self._take_together(chunk, groups)
+        else:
+            taken = [Taken(key, places, list(self._take(key, chunk, places))) for key, places in groups]
         if chunk.times is not None:
             self.engine.events += self._listen(chunk, chunk.times, taken)
         return taken
@@ -52,25 +57,31 @@ class Runner:
                 self.silence.forget(key)
         self.engine.events += self.silence.tick(self.silence.now, _never_muted, self.backfill)
 
+    def _take_together(self, chunk: Chunk, groups: list[tuple[str, Ints | slice]]) -> list[Taken]:
+        batches = [self._samples(key, chunk, places, LEARN) for key, places in groups]
+        found = map(self.engine.apply, batches, list(map(self.engine.begin, batches)))
+        return [Taken(key, places, scored) for (key, places), scored in zip(groups, found, strict=True)]
+
     def _take(self, key: str, chunk: Chunk, places: Ints | slice) -> Iterator[Scored]:
-        values = chunk.values[places]
-        times = None if chunk.times is None else chunk.times[places]
-        labels = None if chunk.labels is None else chunk.labels[places].tolist()
-        for part, mode, is_past in self._stretches(times, len(values)):
+        if not self.healthy or chunk.times is None:
+            yield from self.engine.apply(self._samples(key, chunk, places, LEARN))
+            return
+        for part, mode, is_past in self._stretches(chunk.times[places]):
             if is_past:
                 self._end_warm_up(key)
-            rows, stamps = values[part].tobytes(), None if times is None else times[part].tobytes()
-            some = labels[part] if labels else None
-            yield from self.engine.apply(messages.Samples(key, chunk.features, rows, stamps, some, self.backfill, mode))
+            rows = part if isinstance(places, slice) else places[part]
+            yield from self.engine.apply(self._samples(key, chunk, rows, mode))
 
-    def _stretches(self, times: Doubles | None, count: int) -> Iterator[tuple[slice, int, bool]]:
+    def _samples(self, key: str, chunk: Chunk, places: Ints | slice, mode: int) -> messages.Samples:
+        times = None if chunk.times is None else chunk.times[places].tobytes()
+        labels = None if chunk.labels is None else chunk.labels[places].tolist()
+        return messages.Samples(key, chunk.features, chunk.values[places].tobytes(), times, labels, self.backfill, mode)
+
+    def _stretches(self, times: Doubles) -> Iterator[tuple[slice, int, bool]]:
         """Rows are learned inside the healthy ranges, passed over between them, and watched after the last."""
-        if not self.healthy or times is None:
-            yield slice(count), LEARN, False
-            return
         is_healthy = np.any([(times >= start) & (times <= end) for start, end in self.healthy], axis=0)
         kinds = np.where(times > max(end for _, end in self.healthy), 2, is_healthy)
-        for start, stop in itertools.pairwise([0, *(np.flatnonzero(np.diff(kinds)) + 1).tolist(), count]):
+        for start, stop in itertools.pairwise([0, *(np.flatnonzero(np.diff(kinds)) + 1).tolist(), len(times)]):
             yield slice(start, stop), LEARN if kinds[start] else ASK, kinds[start] == 2
 
     def _end_warm_up(self, key: str) -> None:

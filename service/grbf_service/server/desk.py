@@ -115,7 +115,7 @@ class Desk:
         if isinstance(request, requests.Publish):
             self.intake.publish(request, arrival, sender)
         elif isinstance(request, requests.Batch):
-            self._arrival += APART * self.intake.batch(request, arrival)
+            self._arrival += APART * self.intake.batch(request, arrival, sender)
         else:
             assert isinstance(request, requests.Command)
             _require_operator(peer)

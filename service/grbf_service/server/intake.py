@@ -1,16 +1,21 @@
-"""Samples on their way into the engine. Those that arrive together for one key become one compiled call."""
+"""Samples on their way into the engine. Those that arrive together for one key become one compiled call.
+
+Long batches are begun on other cores, and finished when their key is next needed.
+"""
 
 import math
 import struct
 
 import numpy as np
 
+from grbf_service.engine.engine import Begun
 from grbf_service.engine.messages import Samples
 from grbf_service.engine.monitor import without_nones
 from grbf_service.engine.scored import Scored
 from grbf_service.errors import ServiceError, StorageError
 from grbf_service.store.durable import DurableEngine
 from grbf_stream.models.classifier import Classes
+from grbf_stream.models.threads import CORES, LEAST_ROWS
 from grbf_wire.basics import EARLIEST_TIME, LATEST_TIME, LONGEST_NAME, MOST_ROWS, Label
 from grbf_wire.requests import Batch, Publish
 
@@ -25,7 +30,9 @@ class Intake:
     def __init__(self, engine: DurableEngine) -> None:
         self._engine = engine
         self._waiting: dict[str, Waiting] = {}
+        self._begun: dict[str, tuple[Samples, Begun, Sender]] = {}
         self.scored: list[tuple[str, Scored]] = []  # since the caller last cleared it
+        self._last_batched = ""  # a lone key gains nothing from another thread
         self.failed: list[tuple[Sender, Exception]] = []  # the senders of waiting samples that were not taken
 
     def publish(self, request: Publish, arrival: float, sender: Sender) -> None:
@@ -34,6 +41,8 @@ class Intake:
             raise ServiceError(f"the sample for {key!r} has no features")
         if key not in self._engine.keys and not any(map(math.isfinite, _values(request).values())):
             raise ServiceError(f"the first sample for {key!r} has no values")
+        if key in self._begun:
+            self.drain_key(key)
         models = self._engine.prepare(key).models
         packed, time = models.columns.pack_exact(x), arrival if request.ts is None else request.ts
         if packed is None or label not in models.classes.index:
@@ -52,7 +61,7 @@ class Intake:
             waiting[2].append(label)
             waiting[3].append(sender)
 
-    def batch(self, request: Batch, arrival: float) -> int:
+    def batch(self, request: Batch, arrival: float, sender: Sender) -> int:
         """Take a batch, and return its number of rows."""
         rows, width = _packed_rows(request), len(request.features)
         count, labels = len(rows) // (8 * width), request.labels
@@ -69,28 +78,41 @@ class Intake:
                 raise ServiceError(f"the first batch for {request.key!r} has no values")
         self.drain_key(request.key)
         is_own = request.features == self._engine.prepare(request.key).models.columns.names
-        self._take(Samples(request.key, None if is_own else request.features, rows, times, labels, request.backfill))
+        samples = Samples(request.key, None if is_own else request.features, rows, times, labels, request.backfill)
+        is_numbered = bool(sender[1])  # others match replies to requests by their order
+        if count < LEAST_ROWS or request.key == self._last_batched or not is_numbered:
+            self._take(samples)
+        else:
+            self._begun[request.key] = samples, self._engine.begin(samples), sender
+            if len(self._begun) > CORES:
+                self.drain_key(next(iter(self._begun)))
+        self._last_batched = request.key
         return count
 
     def drain(self) -> None:
-        for key in list(self._waiting):
+        for key in [*self._begun, *self._waiting]:
             self.drain_key(key)
 
     def drain_key(self, key: str) -> None:
-        if (waiting := self._waiting.pop(key, None)) is None:
-            return
-        rows, times, labels, senders = waiting
-        stamps, is_labelled = struct.pack(f"<{len(times)}d", *times), labels.count(None) < len(labels)
+        if key in self._begun:
+            samples, begun, sender = self._begun.pop(key)
+            self._take_for([sender], samples, begun)
+        elif key in self._waiting:
+            rows, times, labels, senders = self._waiting.pop(key)
+            stamps, is_labelled = struct.pack(f"<{len(times)}d", *times), labels.count(None) < len(labels)
+            self._take_for(senders, Samples(key, None, b"".join(rows), stamps, labels if is_labelled else None))
+
+    def _take_for(self, senders: list[Sender], samples: Samples, begun: Begun | None = None) -> None:
         try:
-            self._take(Samples(key, None, b"".join(rows), stamps, labels if is_labelled else None))
+            self._take(samples, begun)
         except StorageError:
             raise
         except Exception as error:
             self.failed += [(sender, error) for sender in senders]
 
-    def _take(self, samples: Samples) -> None:
+    def _take(self, samples: Samples, begun: Begun | None = None) -> None:
         engine, key = self._engine, samples.key
-        for scored in engine.apply(samples):
+        for scored in engine.apply(samples, begun):
             self.scored.append((key, scored))
         monitor = engine.monitors[key]
         if not samples.backfill:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from grbf_service.config import SettingsBook
 from grbf_service.engine import messages, snapshot
-from grbf_service.engine.engine import MOST_KEYS, Engine
+from grbf_service.engine.engine import MOST_KEYS, Begun, Engine
 from grbf_service.engine.monitor import Monitor
 from grbf_service.engine.scored import Scored
 from grbf_service.engine.silence import Pulse, Silence
@@ -72,10 +72,10 @@ class DurableEngine(Engine):
         monitor = self.monitors.get(key)
         return status_of(monitor) if monitor else self.snapshots.status(key)
 
-    def apply(self, message: messages.Message) -> list[Scored]:
+    def apply(self, message: messages.Message, begun: Begun | None = None) -> list[Scored]:
         key, events = message.key, len(self.events)
         try:
-            scored = super().apply(message)
+            scored = super().apply(message, begun)
         except EXPECTED:
             raise
         except Exception as error:
