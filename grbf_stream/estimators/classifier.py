@@ -2,7 +2,7 @@
 
 import math
 from collections import OrderedDict
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -46,12 +46,14 @@ class GRBFClassifier(DensityEstimator, base.Classifier):
     True
     """
 
+    __slots__ = ("_voter",)
+
     def __init__(self, anneal: int | str = 200, rule: Rule = "auto") -> None:
         super().__init__(anneal, rule)
         self._classes = Classes()
         self._model = ClassifierModel.new(Length.parse(anneal), rule)
         self._awaited: OrderedDict[bytes, bytes] = OrderedDict()
-        self._last_asked: bytes | None = None
+        self._voter: SingleVote | None = None
         self._fit_model()
 
     @property
@@ -59,21 +61,23 @@ class GRBFClassifier(DensityEstimator, base.Classifier):
         return True
 
     def __getstate__(self) -> dict[str, Any]:
-        self._set_aside()
-        return super().__getstate__()
+        awaited, voter = self._awaited.copy(), self._voter
+        if voter and voter.asked is not None:
+            awaited[voter.asked] = voter.ballots.tobytes()
+        return super().__getstate__() | {"_awaited": awaited}
 
-    @cached_property
-    def _single_vote(self) -> SingleVote:
-        return SingleVote(self._model.state, self._single)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._voter = None
 
     def predict_proba_one(self, x: dict[Any, Any], **kwargs: Any) -> dict[Any, float]:
         labels = self._classes.labels
         if not labels:
             return {}
-        if self._last_asked is not None:
+        voter = self._voter or self._bind_voter()
+        if voter.asked is not None:
             self._set_aside()
-        voter = self._single_vote
-        voter.sample[:] = self._last_asked = self._columns.pack_exact(x) or self._pack(x)
+        voter.sample[:] = voter.asked = self._columns.pack_exact(x) or self._pack(x)
         voter.vote()
         return dict(zip(labels, voter.answer))  # noqa: B905 (the check would cost a twentieth of the call)
 
@@ -83,13 +87,13 @@ class GRBFClassifier(DensityEstimator, base.Classifier):
         if label is None:
             y = None if is_missing(y) else y
             new = self._classes.unknown([y])
-        packed = self._load(x, t)
+        single = self._load(x, t)
         if label is None:
             self._add_classes(new)
             label = self._classes.index[y]
-        state, voter = self._model.state, self._single_vote
-        if packed == self._last_asked:
-            state.has_voted, self._last_asked = 1, None
+        state, voter, packed = self._model.state, self._voter or self._bind_voter(), single.packed
+        if packed == voter.asked:
+            state.has_voted, voter.asked = 1, None
         else:
             self._set_aside()
         if self._awaited and (votes := self._awaited.pop(packed, None)) and not state.has_voted and y is not None:
@@ -98,7 +102,7 @@ class GRBFClassifier(DensityEstimator, base.Classifier):
         voter.label[0] = label
         while not voter.learn():
             self._model.make_room()
-        while not self._single.learn():
+        while not single.learn():
             self._density.make_room()
 
     def learn_many(self, X: Any, y: Any = None) -> None:
@@ -124,10 +128,14 @@ class GRBFClassifier(DensityEstimator, base.Classifier):
         found = [labels[k] for k in self._ask(frame).argmax(1).tolist()] if labels else [None] * len(frame)
         return dataframe.to_native_series(found, name=None, like=frame)
 
+    def _bind_voter(self) -> SingleVote:
+        self._voter = SingleVote(self._model.state, self._single or self._bind())
+        return self._voter
+
     def _set_aside(self) -> None:
         """Keep the votes on the last sample asked about, since its label did not come next."""
-        if self._last_asked is not None:
-            self._awaited[self._last_asked], self._last_asked = self._single_vote.ballots.tobytes(), None
+        if (voter := self._voter) and voter.asked is not None:
+            self._awaited[voter.asked], voter.asked = voter.ballots.tobytes(), None
             if len(self._awaited) > AWAITED:
                 self._awaited.popitem(last=False)
 
@@ -152,8 +160,7 @@ class GRBFClassifier(DensityEstimator, base.Classifier):
 
     def _fit_model(self) -> None:
         self._model.fit_to(len(self._columns), len(self._classes))
-        vars(self).pop("_single_vote", None)
-        self._last_asked = None
+        self._voter = None
         self._awaited.clear()
 
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -23,18 +22,21 @@ from grbf_stream.models.lengths import Length
 
 
 class DensityEstimator:
+    __slots__ = ("__dict__", "_single")  # River copies and weighs whatever is in the dictionary
+
     def __init__(self, anneal: int | str = 200, rule: Rule = "auto") -> None:
         self.anneal, self.rule = anneal, rule
         self._columns = Columns()
         self._categories: dict[Any, list[str]] = {}
         self._density = DensityModel.new(Length.parse(anneal), rule)
+        self._single: Single | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if not name.startswith("_single")}
+        return vars(self)
 
-    @cached_property
-    def _single(self) -> Single:
-        return Single(self._density.state)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._single = None
 
     def score_one(self, x: dict[Any, Any]) -> float:
         """How novel `x` is, from 0 to 1. Half of the normal samples score under 0.1, and nine in ten under 0.3."""
@@ -59,8 +61,12 @@ class DensityEstimator:
         """ε(α): the log-likelihood that a share `alpha` of normal samples fall below."""
         return self._density.threshold(alpha)
 
+    def _bind(self) -> Single:
+        self._single = Single(self._density.state)
+        return self._single
+
     def _score(self, x: dict[Any, Any], column: int) -> float:
-        single = self._single
+        single = self._single or self._bind()
         single.sample[:] = self._columns.pack_exact(x) or self._pack(x)
         single.score()
         return single.scores[column]
@@ -81,15 +87,15 @@ class DensityEstimator:
         if names:
             self._columns.add(names)
             self._density.fit_to(len(self._columns))
-            vars(self).pop("_single", None)
+            self._single = None
 
-    def _load(self, x: dict[Any, Any], t: Any) -> bytes:
-        """Make `x` the single sample, ready to be learned, and return it packed."""
+    def _load(self, x: dict[Any, Any], t: Any) -> Single:
+        """Make `x` the single sample, ready to be learned."""
         time = math.nan if t is None else seconds(t)
         packed = self._columns.pack_exact(x) or self._admit(x)
-        single = self._single
-        single.sample[:], single.time[0] = packed, time
-        return packed
+        single = self._single or self._bind()
+        single.sample[:], single.time[0], single.packed = packed, time, packed
+        return single
 
     def _arrange(self, frame: nw.DataFrame[Any]) -> Doubles:
         if _is_numeric(frame):

@@ -36,8 +36,8 @@ class GRBFDetector(DensityEstimator, base.AnomalyDetector):
 
     def learn_one(self, x: dict[Any, Any], t: Any = None) -> None:
         """Learn a sample. `t` is its time, in seconds or as a datetime."""
-        self._load(x, t)
-        while not self._single.learn():
+        single = self._load(x, t)
+        while not single.learn():
             self._density.make_room()
 
     def learn_many(self, X: Any) -> None:

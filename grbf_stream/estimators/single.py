@@ -18,6 +18,7 @@ class Single:
         self.row, self.times = np.zeros((1, state.frame.features)), np.array([math.nan])
         scores = np.zeros((1, batch.SCORES))
         self.sample = self.row[0].view(np.uint8).data
+        self.packed = b""  # the sample that is being learned
         self.time: Any = self.times.data
         self.scores: Any = scores[0].data
         self.score, self.learn = (
@@ -31,6 +32,7 @@ class SingleVote:
     def __init__(self, state: classifier.Classifier, single: Single) -> None:
         labels, answers = np.array([UNLABELLED]), np.zeros((1, state.classes))
         self.sample, self.label, self.answer, self.ballots = single.sample, labels.data, answers[0].data, state.ballots
+        self.asked: bytes | None = None  # the sample that the ballots are on, until its label comes
         self.vote, self.learn = (
             bind(classifier.run, state, single.row, single.times, labels, np.array([mode]), out, 0)
             for mode, out in ((ASK, answers), (LEARN, np.zeros((1, 0))))

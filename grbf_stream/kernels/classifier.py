@@ -1,5 +1,7 @@
 """The classifier: the class mixtures, the layers beside them, and their pool."""
 
+import math
+
 from grbf_stream.kernels import (
     exemplars,
     frame,
@@ -138,7 +140,7 @@ def _learn_labelled(model: Classifier, label: int) -> None:
         hidden.learn(model.hidden, label)
     else:
         model.known_count += 1
-        model.slow.refresh_due = 0
+        model.slow.refresh_due, model.lately[label] = 0, math.log(DOUBT)
     model.known[label] += 1.0
     growth.learn(model.slow, sample, label, Plan(0, LAST_GROUP, MOST_NEURONS, MEMORY, True))
     growth.age(model.slow)

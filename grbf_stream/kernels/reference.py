@@ -130,7 +130,7 @@ def _weigh_states(ref: Reference) -> None:
 
 @long_step
 def _length(ref: Reference, state: int, scale: int, offset: Floats) -> float:
-    vectors.combine(ref.work[1], offset, ref.whiteners[ref.shape[state], scale], False)
+    vectors.combine(ref.work[1], offset, ref.whiteners[ref.shape[state], scale], True)
     return math.sqrt(vectors.dot(ref.work[1], ref.work[1]))
 
 

@@ -62,9 +62,10 @@ def clear_cross(matrix: Floats, column: int, diagonal: float) -> None:
 def combine(out: Floats, weights: Floats, rows: Floats, triangular: bool) -> None:
     """out = Σ_j weights[j] · rows[j]. In a triangular matrix, row j is zero before column j."""
     i = 0
-    while i + 4 * LANES <= out.size:  # wide rows are read in long pieces, for the cache's sake
+    # Wide whiteners are read in long pieces, for the cache. Other sums keep one order however many classes come.
+    while triangular and i + 4 * LANES <= out.size:
         a = b = c = d = spread(0.0)
-        for j in range(min(i + 4 * LANES, rows.shape[0]) if triangular else rows.shape[0]):
+        for j in range(min(i + 4 * LANES, rows.shape[0])):
             a += weights[j] * load(rows, j, i)
             b += weights[j] * load(rows, j, i + LANES)
             c += weights[j] * load(rows, j, i + 2 * LANES)

@@ -28,7 +28,10 @@ def side_by_side(rows: int, first: Callable[[], First], second: Callable[[], Sec
     """Do two jobs that share no state. Both have ended when this returns or raises."""
     if rows < LEAST_ROWS:
         return first(), second()
-    other = _pool("side", os.getpid()).submit(second)
+    try:
+        other = _pool("side", os.getpid()).submit(second)
+    except RuntimeError:  # pools close when the main thread ends, though the caller's may go on
+        return first(), second()
     try:
         return first(), other.result()
     finally:

@@ -28,10 +28,8 @@ def alerts_in(output):
 
 def test_a_line_for_each_row_of_many_keys_and_files(tmp_path):
     fleet = pd.concat([log(key="b"), log(seed=1, key="a")]).sort_values("time", kind="stable", ignore_index=True)
-    (
-        fleet[:5000].to_csv(tmp_path / "1.csv.gz", index=False),
-        fleet[5000:].to_parquet(tmp_path / "2.parquet", index=False),
-    )
+    fleet[:5000].to_csv(tmp_path / "1.csv.gz", index=False)
+    fleet[5000:].to_parquet(tmp_path / "2.parquet", index=False)
     output = grbf(
         "replay", tmp_path / "1.csv.gz", tmp_path / "2.parquet", "--warm-up", 2000, "--out", tmp_path / "out.csv"
     )

@@ -2,6 +2,8 @@
 
 import math
 import pickle
+import subprocess
+import sys
 from datetime import datetime, timedelta
 
 import numpy as np
@@ -203,3 +205,40 @@ def test_arrays_and_pandas_gaps():
     assert sorted(model.predict_proba_many(rows).columns) == sorted(set(labels))
     with pytest.raises(InputError, match="dict of features"):
         model.learn_one(rows[0, :2], "x")
+
+
+@pytest.mark.parametrize("classes", [18, 70])
+def test_batching_changes_no_answer_as_many_classes_appear(classes):
+    rows, labels = blobs(600, classes=classes)
+    frame, together, apart = pd.DataFrame(rows), GRBFClassifier(), GRBFClassifier()
+    together.learn_many(frame, labels)
+    for x, label in zip(frame.to_dict("records"), labels, strict=True):
+        apart.learn_one(x, label)
+    assert together.predict_proba_many(frame).equals(apart.predict_proba_many(frame))
+
+
+def test_copying_between_a_prediction_and_its_label_changes_nothing():
+    rows, labels = blobs(200)
+    plain, copied = GRBFClassifier(), GRBFClassifier()
+    for x, label in zip(pd.DataFrame(rows).to_dict("records"), labels, strict=True):
+        assert plain.predict_proba_one(x) == copied.predict_proba_one(x)
+        pickle.dumps(copied)
+        copied, original = copied.clone(include_attributes=True), copied
+        for model in (plain, copied, original):
+            model.learn_one(x, label)
+        assert plain.predict_proba_one(x) == original.predict_proba_one(x)
+
+
+def test_a_thread_can_learn_after_the_main_one_has_ended():
+    script = """
+import threading, numpy
+from grbf_stream import GRBFClassifier
+def learn():
+    model.learn_many(numpy.eye(200)[:, :3], [0, 1] * 100)
+    threading.main_thread().join()
+    model.learn_many(numpy.eye(200)[:, :3], [2] * 200)
+    print(len(model.predict_proba_one({0: 1.0})))
+model = GRBFClassifier()
+threading.Thread(target=learn).start()
+"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "3\n"

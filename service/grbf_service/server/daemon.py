@@ -107,8 +107,9 @@ class Daemon:
             outbox.deliver()
             if started - self._ticked >= TICK:
                 self._tick(started)
-            outbox.hold(Turn(started, count, replies, self._engine.stage()), self._desk)
-            if is_loaded and not self._chores.look():
+            alerts = self._engine.stage()
+            outbox.hold(Turn(started, count, replies, alerts), self._desk)
+            if is_loaded and not alerts and not self._chores.look():  # a scrape must see no alert that may be lost
                 outbox.commit = self._database.commit_in_background()
                 return
             self._database.commit()
