@@ -11,7 +11,7 @@ from grbf_stream.kernels.arrays import Doubles, Floats, Ints
 from grbf_stream.kernels.batch import ASK, LEARN, LOG_LIKELIHOOD, MOVING, NOVELTY, THRESHOLD, TYPICAL
 from grbf_stream.kernels.compiler import kernel, long_step, step
 from grbf_stream.kernels.frame import Frame
-from grbf_stream.kernels.growth import ROOM, Plan
+from grbf_stream.kernels.growth import Plan
 from grbf_stream.kernels.landmarks import Landmarks
 from grbf_stream.kernels.mixture import TAILS, Mixture
 from grbf_stream.kernels.schedule import Clock, Span
@@ -92,12 +92,19 @@ def _learn(model: Density, row: Doubles, surprise: float) -> None:
         _refresh(model)
 
 
+@step
+def room_needed(model: Density) -> int:
+    """A neuron on each level, until there may be enough samples for one to split."""
+    is_young = model.mixture.learned + 2 < growth.SPLIT_MASS and model.mixture.count <= len(CAPS)
+    return len(CAPS) if is_young else sum(CAPS)
+
+
 @kernel
 def run(model: Density, rows: Doubles, times: Doubles, modes: Ints, scores: Doubles, start: int) -> int:
     """Put each row's scores in `scores`, then learn it. Returns the first row that found no room."""
     usual = model.tail
     for i in range(start, rows.shape[0]):
-        if modes[i] == LEARN and model.mixture.neurons < min(model.mixture.count + len(CAPS) * ROOM, sum(CAPS)):
+        if modes[i] == LEARN and model.mixture.neurons < room_needed(model):
             return i
         if model.mixture.is_stale:
             _refresh(model)

@@ -80,7 +80,7 @@ class ClassifierModel:
         """For the row at which the kernel stopped."""
         state = self.state
         if state.slow.count + ROOM > state.slow.neurons:
-            state.resize(neurons=min(fields.roomier(state.slow.neurons), state.slow.count + 64))
+            state.resize(neurons=min(state.slow.neurons + max(16, state.slow.neurons // 2), state.slow.count + 64))
         if state.fine.born == state.fine.places:
             blocks = min(2 * state.fine.sketch.blocks or 1, MOST_EXEMPLARS // BLOCK)
             state.resize(places=blocks * BLOCK, blocks=blocks)

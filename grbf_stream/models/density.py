@@ -38,7 +38,7 @@ class DensityModel:
 
     def make_room(self) -> None:
         """For the row at which the kernel stopped."""
-        self.state.resize(neurons=min(fields.roomier(self.state.mixture.neurons), sum(kernel.CAPS)))
+        self.state.resize(neurons=kernel.room_needed(self.state))
 
     def threshold(self, alpha: float) -> float:
         """ε(α): the ln A that a share `alpha` of normal samples fall below (69 to 74)."""

@@ -9,7 +9,7 @@ from grbf_stream.kernels.arrays import Doubles
 from grbf_stream.kernels.sampler import GAINS, Sampler
 from grbf_stream.kernels.standard import Standard
 
-PLACES, MOST_PLACES = 512, 2048  # for up to 16 features, and for 64 or more
+PLACES, MOST_PLACES = 448, 1792  # for up to 16 features, and for 64 or more; the largest part of a key
 
 
 def places_for(features: int) -> int:

@@ -1,4 +1,4 @@
-"""Which form a mixture's receptive fields take, and the room that they need."""
+"""Which form a mixture's receptive fields take."""
 
 from typing import Literal, get_args
 
@@ -23,13 +23,10 @@ def widen(mixture: Mixture, features: int, rule: str) -> None:
     is_partial = rule == "published" or (rule == "auto" and features > WIDE)
     rank = min(features, RANK) if is_partial else 0
     is_reshaped = rank != mixture.axes.rank
-    mixture.resize(features=features, rows=0 if rank else features, rank=rank)
+    rows = 0 if rank else features
+    mixture.resize(features=features, rows=rows, scatter_rows=rows, rank=rank)
     if is_reshaped:
         axes = mixture.axes
         axes.directions[:] = np.eye(*axes.directions.shape[1:])
         axes.variances[:] = axes.rest[:] = 1.0
     mixture.is_stale = 1
-
-
-def roomier(size: int) -> int:
-    return size + max(16, size // 2)

@@ -90,7 +90,7 @@ def fit(warm_up: Sampler, lessons: Sequence[Lesson], cares: Sequence[Care], rate
             ref.shape[state] = len(shapes)
             shapes.append(profiles[-1])
         used.append(number)
-    ref.resize(states=len(profiles), shapes=len(shapes), neurons=ref.mixture.count)
+    ref.resize(states=len(profiles), shapes=len(shapes), neurons=ref.mixture.count, scatter_rows=0)
     for state, fitted in enumerate(profiles):
         _write(ref, state, fitted)
     ref.whiteners[..., : ref.features] = [list(map(profile.whitener, fitted.spreads)) for fitted in shapes]

@@ -32,6 +32,8 @@ def check_density(state: density.Density, features: int) -> None:
     _check_mixture(levels, len(density.CAPS))
     sizes = np.bincount(levels.group[: levels.count].astype(int), minlength=len(density.CAPS))
     _need(bool((sizes <= density.CAPS).all() and sizes.all() == sizes.any()), "levels")
+    masses = levels.mass[: levels.count]  # too large a one would split before there is room
+    _need(bool(((masses > 0) & (masses <= levels.learned + 1)).all()), "masses")
     _need(state.tail.seen >= 0 and state.landmarks.offered >= 0, "counts")
 
 
@@ -43,7 +45,7 @@ def check_watch(state: Watch, features: int, classes: int) -> None:
     _need(0 <= state.alarm.strikes < 32, "alarm")
     if state.is_watching:
         _agree(ref, features=ref.features)
-        _check_mixture(ref.mixture, ref.states)
+        _check_mixture(ref.mixture, ref.states, is_frozen=True)
         has_neurons = np.isin(np.arange(ref.states), ref.mixture.group[: ref.mixture.count]).all()
         _need(0 <= ref.state < ref.states and bool(has_neurons) and state.sampler.seen > 0, "states")
         _need(_within(ref.shape, ref.shapes), "shapes")
@@ -60,8 +62,8 @@ def _check_frame(state: Frame) -> None:
     _need(_within(state.changes, frame.PROBATION + 1), "features")
 
 
-def _check_mixture(state: Mixture, groups: int) -> None:
-    _agree(state, neurons=state.neurons)
+def _check_mixture(state: Mixture, groups: int, is_frozen: bool = False) -> None:
+    _agree(state, neurons=state.neurons, scatter_rows=0 if is_frozen else state.moments.rows)
     rank, rows = state.axes.rank, state.moments.rows
     _need(rank <= state.features and rows == (0 if rank else state.features), "fields")
     _need(0 <= state.count <= state.neurons and _within(state.group[: state.count], groups), "neurons")

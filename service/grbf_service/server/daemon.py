@@ -31,7 +31,8 @@ from grbf_wire.requests import Envelope
 
 # Reading stops when nothing waits, or a query does. Under load, a long turn puts more rows in each compiled call.
 TURN = 0.1  # seconds
-CHORES, LONGEST_CHORES = 0.008, 0.025  # seconds of upkeep after it; more after a long one, so as to keep up
+# Seconds of upkeep after a turn: little while someone may be waiting, and enough to keep up under load.
+CHORES, CHORES_LOADED, CHORES_BEHIND = 0.005, 0.03, 0.12
 TICK = 1.0
 
 _FEED = Peer("feed/", is_operator=False)
@@ -102,12 +103,12 @@ class Daemon:
         started, outbox = time.monotonic(), self._outbox
         try:
             count = self._read(ready, started + TURN)
-            is_loaded = time.monotonic() > started + TURN and not (self._desk.has_answer or self._is_stopping)
+            was_cut_short = time.monotonic() > started + TURN and not (self._desk.has_answer or self._is_stopping)
             replies = self._desk.finish()
             outbox.deliver()
             if started - self._ticked >= TICK:
                 self._tick(started)
-            alerts = self._engine.stage()
+            alerts, is_loaded = self._engine.stage(), was_cut_short and bool(self._sockets.wait(0))
             outbox.hold(Turn(started, count, replies, alerts), self._desk)
             if is_loaded and not alerts and not self._chores.look():  # a scrape must see no alert that may be lost
                 outbox.commit = self._database.commit_in_background()
@@ -115,7 +116,8 @@ class Daemon:
             self._database.commit()
             outbox.deliver()
             if not self._desk.problem:
-                self._chores.work(min(max(CHORES, (time.monotonic() - started) / 3), LONGEST_CHORES))
+                share = CHORES_BEHIND if self._chores.is_behind else CHORES_LOADED
+                self._chores.work(share if is_loaded else max(CHORES, min(time.monotonic() - started, TURN) / 8))
         except StorageError as error:
             self._fall_back(error)
 

@@ -28,6 +28,11 @@ class Chores:
     def is_busy(self) -> bool:
         return self._doing is not None
 
+    @property
+    def is_behind(self) -> bool:
+        engine = self._engine
+        return engine.journal.fresh_bytes > self._journal_limit or engine.history.waiting_bytes > 2 * MOST_WAITING
+
     def look(self) -> bool:
         """Take up whatever has come due, and say whether there is anything to do."""
         engine, now = self._engine, time.monotonic()
@@ -40,18 +45,16 @@ class Chores:
         return self.is_busy
 
     def work(self, seconds: float) -> None:
-        """Do what is due for about this long, or longer if it has fallen behind. Call it only after a commit."""
+        """Do what is due for about this long. Call it only after a commit."""
         if not self.look():
             return
-        engine, now = self._engine, time.monotonic()
-        is_behind = engine.journal.fresh_bytes > self._journal_limit or engine.history.waiting_bytes > 4 * MOST_WAITING
-        deadline = now + seconds * (4 if is_behind else 1)
+        deadline = time.monotonic() + seconds
         for _ in self._doing or ():
             if time.monotonic() > deadline:
                 break
         else:
             self._doing = None
-        engine.database.commit()
+        self._engine.database.commit()
 
     def finish(self) -> None:
         """Snapshot every key, so that the next start has no journal to replay."""

@@ -170,7 +170,7 @@ class Database:
                 else f"{path} is missing or empty: restore a backup, or remove {self.folder} to start afresh"
             )
         pragmas = "journal_mode = WAL", "synchronous = FULL", "secure_delete = OFF", "journal_size_limit = 67108864"
-        for pragma in ("page_size = 8192", *pragmas):
+        for pragma in ("page_size = 8192", "wal_autocheckpoint = 256", *pragmas):  # a long checkpoint delays answers
             self._connection.execute(f"PRAGMA {pragma}")
         if found == 0:
             self._connection.executescript(_LAYOUT)
