@@ -118,7 +118,7 @@ def test_a_damaged_snapshot_falls_back_and_says_so(tmp_path):
             assert client.status("pump").stage == "watching"
 
 
-@pytest.mark.parametrize(("count", "room"), [(30_000, 2 << 20), (400_000, 40 << 20)], ids=["quiet", "under load"])
+@pytest.mark.parametrize(("count", "room"), [(30_000, 2 << 20), (400_000, 24 << 20)], ids=["quiet", "under load"])
 def test_a_full_disk_refuses_writes_and_recovers(tmp_path, count, room):
     rows = healthy(count)
     with child.serve(tmp_path / "state", *FLAGS) as daemon, Client(daemon.address) as client:

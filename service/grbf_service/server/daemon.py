@@ -110,16 +110,23 @@ class Daemon:
                 self._tick(started)
             alerts, is_loaded = self._engine.stage(), was_cut_short and bool(self._sockets.wait(0))
             outbox.hold(Turn(started, count, replies, alerts), self._desk)
-            if is_loaded and not alerts and not self._chores.look():  # a scrape must see no alert that may be lost
-                outbox.commit = self._database.commit_in_background()
-                return
-            self._database.commit()
-            outbox.deliver()
-            if not self._desk.problem:
-                share = CHORES_BEHIND if self._chores.is_behind else CHORES_LOADED
-                self._chores.work(share if is_loaded else max(CHORES, min(time.monotonic() - started, TURN) / 8))
+            self._commit(is_loaded, bool(alerts), time.monotonic() - started)
         except StorageError as error:
             self._fall_back(error)
+
+    def _commit(self, is_loaded: bool, has_alerts: bool, elapsed: float) -> None:
+        """Under load, upkeep joins the turn's transaction. Otherwise it comes after the answers."""
+        database, chores = self._database, self._chores
+        if is_loaded and not self._desk.problem:
+            chores.work(CHORES_BEHIND if chores.is_behind else CHORES_LOADED)
+        if is_loaded and not has_alerts:  # a scrape must see no alert that may yet be lost
+            self._outbox.commit = database.commit_in_background()
+            return
+        database.commit()
+        self._outbox.deliver()
+        if not (is_loaded or self._desk.problem):
+            chores.work(max(CHORES, min(elapsed, TURN) / 8))
+            database.commit()
 
     def _read(self, ready: Sequence[object], deadline: float) -> int:
         desk, count = self._desk, 0

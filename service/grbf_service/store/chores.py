@@ -33,8 +33,8 @@ class Chores:
         engine = self._engine
         return engine.journal.fresh_bytes > self._journal_limit or engine.history.waiting_bytes > 2 * MOST_WAITING
 
-    def look(self) -> bool:
-        """Take up whatever has come due, and say whether there is anything to do."""
+    def work(self, seconds: float) -> None:
+        """Do what is due for about this long. The engine's changes must have been staged, and a commit must follow."""
         engine, now = self._engine, time.monotonic()
         if self._doing is None:
             is_overdue = engine.unsaved and now - self._round_at > ROUND_EVERY
@@ -42,19 +42,10 @@ class Chores:
                 self._doing = self._round()
             elif engine.history.waiting_bytes > MOST_WAITING or now - self._swept_at > SWEEP_EVERY:
                 self._doing = self._sweep()
-        return self.is_busy
-
-    def work(self, seconds: float) -> None:
-        """Do what is due for about this long. Call it only after a commit."""
-        if not self.look():
-            return
-        deadline = time.monotonic() + seconds
         for _ in self._doing or ():
-            if time.monotonic() > deadline:
-                break
-        else:
-            self._doing = None
-        self._engine.database.commit()
+            if time.monotonic() > now + seconds:
+                return
+        self._doing = None
 
     def finish(self) -> None:
         """Snapshot every key, so that the next start has no journal to replay."""
