@@ -157,3 +157,9 @@ def test_tags_are_held_up_to_their_age(tmp_path):
     found, told = read(tmp_path, content, tags="{key}.{feature}", interval="10s", max_age="25s")
     assert found.time.tolist() == [0, 10, 20, 30, 40, 100] and "'other'" in told
     assert np.array_equal(found[["a", "b"]].fillna(0).T, [[0, 1, 1, 2, 2, 3], [5, 5, 5, 0, 0, 0]])
+
+
+def test_an_accent_is_one_letter_however_it_is_spelt(tmp_path):
+    (path := tmp_path / "log.csv").write_text("key,de\u0301bit\npu\u0308mp,1\np\u00fcmp,2\n", "utf-8")
+    (chunk,) = Reader([path], ReadOptions(), list)
+    assert (chunk.keys, chunk.features) == (["p\u00fcmp"], ["d\u00e9bit"])

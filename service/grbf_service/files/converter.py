@@ -1,5 +1,7 @@
 """From a file's frames to chunks."""
 
+import unicodedata
+
 import numpy as np
 import pandas as pd
 
@@ -109,6 +111,7 @@ class Converter:
 def _names(column: pd.Series, blanks: tuple[str, ...]) -> np.ndarray:
     codes, cells = pd.factorize(column)
     names = [str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip() for cell in cells]
+    names = [unicodedata.normalize("NFC", name) for name in names]  # an accent can be spelt in two ways
     if long := next((name for name in names if len(name) > LONGEST_NAME), None):
         raise ServiceError(f"{long[:40]!r}… in {column.name!r} is longer than {LONGEST_NAME} characters", "limit")
     return np.array([*(None if name in blanks else name for name in names), None], object)[codes]

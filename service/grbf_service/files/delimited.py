@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -157,6 +158,7 @@ def _are_row_names(body: list[list[str]]) -> bool:
 
 
 def _distinct(names: list[str]) -> list[str]:
+    names = [unicodedata.normalize("NFC", name) for name in names]
     names = [" ".join(name.split()) or f"(unnamed {place + 1})" for place, name in enumerate(names)]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise ServiceError(f"two columns are named {repeated[0]!r}: rename one")
