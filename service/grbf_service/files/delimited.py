@@ -9,7 +9,6 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-import clevercsv
 import pandas as pd
 
 from grbf_service.errors import ServiceError
@@ -110,9 +109,14 @@ def _dialect(lines: list[str], options: ReadOptions) -> tuple[str, str]:
     present = [mark for mark in DELIMITERS if mark in sample] or [","]
     # Decimal commas are everywhere in such a file, but a semicolon or tab on every line is no accident.
     steady = [mark for mark in present if mark != "," and all(mark in line for line in sample.split("\n")[1:])]
-    dialect = clevercsv.Sniffer().sniff(sample, delimiters=steady or present)
+    marks = steady or present
+    if len(marks) == 1 and "'" not in sample:
+        return marks[0], '"'
+    import clevercsv  # only where there is a choice, since it is slow to load
+
+    dialect = clevercsv.Sniffer().sniff(sample, delimiters=marks)
     quote = "'" if dialect and dialect.quotechar == "'" else '"'
-    return (dialect and dialect.delimiter) or (steady or present)[0], quote
+    return (dialect and dialect.delimiter) or marks[0], quote
 
 
 def _find_table(rows: list[list[str]], options: ReadOptions) -> tuple[int | None, int]:
