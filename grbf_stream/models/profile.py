@@ -56,7 +56,7 @@ def fit(examples: Examples, slack: Doubles, room: Doubles, rate: float, prior: D
 
 def borrow(examples: Examples, lender: Profile, rate: float) -> Profile:
     """`lender`'s shapes around these examples' middle, with limits that allow for their own scatter."""
-    rows, z = filled(examples.rows), -NormalDist().inv_cdf(rate / 4)
+    rows, z = filled(examples.rows), _z_score(rate)
     middle, usual, limit = rows.mean(axis=0), lender.usual.copy(), lender.limit.copy()
     for scale, gain in enumerate(GAINS):
         floor = _floor(gain, examples.count)
@@ -148,6 +148,11 @@ def without_faults(examples: Examples, slack: Doubles, rate: float) -> Examples:
     return healthy
 
 
+def _z_score(rate: float) -> float:
+    """For one of the four signs that share the false alerts."""
+    return -NormalDist().inv_cdf(rate / 4)
+
+
 def _floor(gain: float, count: float) -> float:
     """A moving average's least variance, as a share of a single sample's, around the mean of `count` rows."""
     return gain / (2 - gain) + LEAST_SHIFT**2 + 2 / count
@@ -185,7 +190,7 @@ def _spread(offsets: Doubles, covariance: Doubles, floor: float) -> Doubles:
 
 def _limit(seen: Doubles, size: int, rate: float) -> float:
     """The larger of what a normal distribution implies and what the lengths' own tail does."""
-    z = -NormalDist().inv_cdf(rate / 4)
+    z = _z_score(rate)
     chi_square = size * (1 - 2 / (9 * size) + z * math.sqrt(2 / (9 * size))) ** 3
     if len(seen) < ENOUGH:
         return math.sqrt(chi_square)

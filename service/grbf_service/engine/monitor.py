@@ -56,7 +56,8 @@ class Monitor:
             times = np.frombuffer(bytearray(samples.times), "<f8")
         labels = samples.labels
         is_plain = samples.features is None and labels is None and len(values) <= STRETCH
-        is_plain &= life.episodes.muted_until == -math.inf or life.episodes.muted_until <= min(times.tolist())
+        if is_plain and life.episodes.muted_until > -math.inf:
+            is_plain = life.episodes.muted_until <= min(times.tolist())
         stretches = [] if is_plain else self._stretches(names, values, times, labels)
         life.is_timed, life.is_backfill = samples.times is not None, samples.backfill
         if is_plain:

@@ -23,6 +23,7 @@ def status_of(monitor: Monitor) -> Status:
         typical, moving, watched = -density.tail.middle, density.moving, set(range(len(names)))
         spike = beyond(density.tail.edge, density.tail.slope, density.alpha) + typical
     classifier, lessons, latest = models.classifier, models.watch.lessons.items(), life.latest or 0.0
+    missing = watch.missing[: watch.features].tolist()
     mixtures = [density.mixture, watch.reference.mixture, *([classifier.state.slow] if classifier else [])]
     return Status(
         key=monitor.key,
@@ -35,7 +36,7 @@ def status_of(monitor: Monitor) -> Status:
         neurons=sum(mixture.count for mixture in mixtures),
         features=list(names),
         unwatched=[name for j, name in enumerate(names) if j not in watched],
-        missing={name: int(count) for name, count in zip(names, watch.missing.tolist(), strict=False) if count},
+        missing={name: int(count) for name, count in zip(names, missing, strict=True) if count},
         classes=dict(zip(models.classes.labels, watch.labels_seen.tolist(), strict=True)),
         accuracy=models.outcomes.count(1) / len(models.outcomes) if models.outcomes else None,
         log_likelihood=moving,

@@ -109,18 +109,17 @@ class Daemon:
             if started - self._ticked >= TICK:
                 self._tick(started)
             alerts, is_loaded = self._engine.stage(), was_cut_short and bool(self._sockets.wait(0))
-            outbox.hold(Turn(started, count, replies, alerts), self._desk)
-            self._commit(is_loaded, bool(alerts), time.monotonic() - started)
+            self._commit(outbox.hold(self._desk, started, count, replies, alerts), is_loaded)
         except StorageError as error:
             self._fall_back(error)
 
-    def _commit(self, is_loaded: bool, has_alerts: bool, elapsed: float) -> None:
+    def _commit(self, turn: Turn, is_loaded: bool) -> None:
         """Under load, upkeep joins the turn's transaction. Otherwise it comes after the answers."""
-        database, chores = self._database, self._chores
+        database, chores, elapsed = self._database, self._chores, time.monotonic() - turn.started
         if is_loaded and not self._desk.problem:
             chores.work(CHORES_BEHIND if chores.is_behind else CHORES_LOADED)
-        if is_loaded and not has_alerts:  # a scrape must see no alert that may yet be lost
-            self._outbox.commit = database.commit_in_background()
+        if is_loaded and not turn.alerts:  # a scrape must see no alert that may yet be lost
+            turn.commit = database.commit_in_background()
             return
         database.commit()
         self._outbox.deliver()

@@ -24,35 +24,38 @@ class Turn:
     requests: int
     replies: list[tuple[Route, Reply]]
     alerts: list[Alert]
+    results: list[Results]
+    samples: int
+    waiters: list[Waiter]
+    commit: Future[None] | None = None  # if it runs in the background
 
 
 class Outbox:
     def __init__(self, sockets: Sockets, tally: Tally) -> None:
         self._sockets, self._tally = sockets, tally
         self.turn: Turn | None = None
-        self.commit: Future[None] | None = None  # of that turn, if it runs in the background
-        self._waiters: list[Waiter] = []
-        self._results: list[Results] = []
-        self._samples = 0
 
-    def hold(self, turn: Turn, desk: Desk) -> None:
-        """Take over the turn, and clear the desk for the next."""
+    def hold(
+        self, desk: Desk, started: float, requests: int, replies: list[tuple[Route, Reply]], alerts: list[Alert]
+    ) -> Turn:
+        """Take over the desk's turn, and clear it for the next."""
         scored = desk.intake.scored
-        self.turn, self.commit, self._waiters = turn, None, desk.unanswered
-        self._results = [part.results(key) for key, part in scored if self._sockets.wants_results(key)]
-        self._samples = sum([len(part.rows) for _, part in scored])
+        results = [part.results(key) for key, part in scored if self._sockets.wants_results(key)]
+        samples = sum([len(part.rows) for _, part in scored])
+        self.turn = Turn(started, requests, replies, alerts, results, samples, desk.unanswered)
         desk.clear()
+        return self.turn
 
     def deliver(self) -> None:
         """Send what is held, once any commit in the background has succeeded."""
         if not (turn := self.turn):
             return
-        if self.commit:
-            self.commit.result()
+        if turn.commit:
+            turn.commit.result()
         self.turn = None
         for route, reply in turn.replies:
             self._sockets.reply(route, reply)
-        for results in self._results:
+        for results in turn.results:
             self._sockets.publish(results)
         for alert in turn.alerts:
             self._sockets.publish(alert)
@@ -60,16 +63,17 @@ class Outbox:
             _log.info(
                 "alert %s %s (%s): %s", alert.id, alert.event, alert.kind, alert.message, extra={"fields": fields}
             )
-        self._tally.samples += self._samples
+        self._tally.samples += turn.samples
         if turn.requests:
             self._tally.time_requests(turn.requests, time.monotonic() - turn.started)
 
     def refuse(self, error: StorageError, waiters: list[Waiter]) -> None:
         """Tell `waiters` of the error; and the held turn's too, unless that reached the disk before it."""
-        if self.commit and not self.commit.exception():
+        if self.turn and self.turn.commit and not self.turn.commit.exception():
             self.deliver()
         if self.turn:
-            self.turn, waiters = None, self._waiters + waiters
+            waiters = self.turn.waiters + waiters
+            self.turn = None
         self._tally.rejections["storage"] += len(waiters)
         for route, is_numbered, seq in waiters:
             refusal = Refusal("storage", str(error), seq=seq)
