@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 
 JOB = Path(__file__).parent.parent / "deploy" / "spark" / "job.py"
+EXECUTOR = "org.apache.spark.executor.CoarseGrainedExecutorBackend"
 OPTIONS = {
     "spark.master": "local-cluster[2,1,1536]",
     "spark.ui.enabled": "false",
@@ -23,6 +24,16 @@ def environment():
 
     home = {"SPARK_HOME": str(Path(pyspark.__file__).parent), "SPARK_SCALA_VERSION": "2.13"}
     return home | {"SPARK_LOCAL_IP": "127.0.0.1", "SPARK_LOCAL_HOSTNAME": "localhost", "PYSPARK_PYTHON": sys.executable}
+
+
+def executors(job):
+    """Spark's short-lived helpers come and go while they are listed."""
+    found = []
+    for process in job.children(recursive=True):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if EXECUTOR in process.cmdline() and EXECUTOR not in psutil.Process(process.ppid()).cmdline():
+                found.append(process)  # and not its fork, which looks the same until it becomes a helper
+    return found
 
 
 @contextlib.contextmanager

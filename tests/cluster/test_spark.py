@@ -119,9 +119,7 @@ def test_a_stream_out_of_order_through_kills_and_a_restart(fleet, tmp_path):
     arrive(*((place, files[place]) for place in (1, 0, 3, 2, 5, 4)))
     with local_cluster.submit(tmp_path / "log", *arguments) as job:
         wait_for(1)
-        executors = [
-            each for each in job.children(recursive=True) if "CoarseGrainedExecutorBackend" in " ".join(each.cmdline())
-        ]
+        executors = local_cluster.executors(job)
         assert len(executors) == 2
         executors[0].kill()
         wait_for(4 * length * KEYS)
