@@ -21,8 +21,9 @@ Name = Annotated[str, Meta(min_length=1, max_length=LONGEST_NAME)]
 Label = Name | Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] | bool
 Time = Annotated[float, Meta(ge=EARLIEST_TIME, le=LATEST_TIME)]
 Count = Annotated[int, Meta(ge=0, le=2**62)]
-# The daemon checks a feature's name when it is new to the key. A check here would double the time to decode.
-Features = Annotated[dict[str, float | bool | None], Meta(max_length=MOST_FEATURES)]
+Features = Annotated[dict[Name, float | bool | None], Meta(max_length=MOST_FEATURES)]
+# Checking names doubles the time to decode, so the daemon checks a published one only when it is new to the key.
+UncheckedFeatures = Annotated[dict[str, float | bool | None], Meta(max_length=MOST_FEATURES)]
 
 
 def matches(name: str, pattern: str) -> bool:

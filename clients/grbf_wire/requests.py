@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from grbf_wire.basics import MOST_FEATURES, MOST_ROWS, Count, Features, Label, Name, Time
+from grbf_wire.basics import MOST_FEATURES, MOST_ROWS, Count, Features, Label, Name, Time, UncheckedFeatures
 from grbf_wire.settings import Settings
 
 AlertId = Annotated[str, Meta(max_length=300)]
@@ -25,7 +25,7 @@ class Request(Envelope, frozen=True, kw_only=True, tag_field="op", tag=str.lower
 
 class Publish(Request, frozen=True, gc=False):
     key: Name
-    x: Features
+    x: UncheckedFeatures
     label: Label | None = None
     ts: Time | None = None
 

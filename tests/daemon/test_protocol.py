@@ -83,6 +83,8 @@ BAD = {
     "time not a number": ([GOOD | {"ts": math.nan}], "invalid", "ts"),
     "zero byte in key": ([GOOD | {"key": "a\0b"}], "invalid", "zero byte"),
     "long key": ([GOOD | {"key": "k" * 257}], "limit", "256"),
+    "long feature name": ([GOOD | {"x": {"f" * 257: 1.0}}], "limit|invalid", "256"),
+    "long name to predict": ([GOOD | {"op": "predict", "x": {"f" * 257: 1.0}}], "limit", "256"),
     "too many features": ([GOOD | {"x": dict.fromkeys(names(1025), 1.0)}], "limit", "1024"),
     "too many in all": ([GOOD | {"x": dict.fromkeys(names(1024), 1.0)}], "limit", "1024"),
     "too many classes": ([BATCH | {"rows": [[1, 2]] * 1025, "labels": list(range(1025))}], "limit", "1024"),
