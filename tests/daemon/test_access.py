@@ -1,20 +1,25 @@
 """Who gets in."""
 
+import contextlib
 import json
+import resource
+import socket
 import stat
 
+import psutil
 import pytest
 import zmq
 
-from grbf_client import Client, Refused, Subscriber, Unavailable
+from grbf_client import Client, Refused, Subscriber, Unavailable, sockets
 from grbf_service.server import child
+from grbf_wire.basics import EVENTS_OFFSET, topic
 from plant import Machine, eventually, grbf
 
 
 @pytest.fixture(scope="module")
 def guarded(tmp_path_factory):
     folder = tmp_path_factory.mktemp("guarded")
-    for name, flags in (("pump", ()), ("anna", ("--operator",)), ("old", ())):
+    for name, flags in (("pump", ()), ("anna", ("--operator",)), ("old", ()), ("stolen", ())):
         grbf("keygen", name, *flags, "--curve", folder / "keys", "--out", folder / name)
     with child.serve(folder / "state", "--curve", str(folder / "keys"), "--warm-up", "2000") as daemon:
         yield daemon, folder
@@ -105,3 +110,63 @@ def test_deleting_an_entry_shuts_its_client_out(guarded):
         assert not is_shut_out()
         (folder / "keys" / "sensors" / "old.pub").unlink()
         eventually(is_shut_out)
+
+
+def test_deleting_an_entry_ends_its_subscription_and_no_other(guarded):
+    daemon, folder = guarded
+
+    def hears(listener, key):
+        sensor.publish(key, {"a": 1.0}), sensor.flush()
+        topics = [listener.recv_multipart()[0] for _ in iter(lambda: listener.poll(200), 0)]
+        return topic("result", key) in topics
+
+    with (
+        Client(daemon.address, credentials=folder / "pump") as sensor,
+        sockets.connect(zmq.SUB, daemon.address, folder / "stolen", EVENTS_OFFSET) as stolen,
+        sockets.connect(zmq.SUB, daemon.address, folder / "anna", EVENTS_OFFSET) as rightful,
+    ):
+        for listener in (stolen, rightful):
+            listener.subscribe(b"")
+            eventually(lambda listener=listener: hears(listener, "before"))
+        (folder / "keys" / "sensors" / "stolen.pub").unlink()
+        eventually(lambda: "sensor/stolen" in daemon.log.read_text(), 10)
+        eventually(lambda: hears(rightful, "after"))
+        assert not hears(stolen, "after")
+
+
+def test_running_out_of_files_stops_neither_the_daemon_nor_a_revocation(tmp_path):
+    for name in ("pump", "old"):
+        grbf("keygen", name, "--curve", tmp_path / "keys", "--out", tmp_path / name)
+    with (
+        child.serve(tmp_path / "state", "--curve", str(tmp_path / "keys")) as daemon,
+        Client(daemon.address, credentials=tmp_path / "pump") as sensor,
+    ):
+        sensor.publish("pump", {"a": 1.0}), sensor.flush()
+        process = psutil.Process(daemon.process.pid)
+        limits = process.rlimit(resource.RLIMIT_NOFILE)
+        process.rlimit(resource.RLIMIT_NOFILE, (process.num_fds() + 10, limits[1]))
+        with contextlib.ExitStack() as crowd:
+            for _ in range(30):
+                crowd.enter_context(socket.create_connection(("127.0.0.1", daemon.port)))
+            eventually(lambda: "Too many open files" in daemon.log.read_text(), 20)
+            (tmp_path / "keys" / "sensors" / "old.pub").unlink()
+            eventually(lambda: "shut out sensor/old;" in daemon.log.read_text(), 20)
+            sensor.publish("pump", {"a": 2.0})
+            assert sensor.status("pump").samples == 2
+        process.rlimit(resource.RLIMIT_NOFILE, limits)
+        with Subscriber(daemon.address, credentials=tmp_path / "pump") as events:
+            eventually(lambda: sensor.publish("pump", {"a": 3.0}) or events.poll(0.2))
+
+
+def test_more_sensors_than_a_shell_allows_open_files(tmp_path):
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.ExitStack() as stack:
+        stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (psutil.Process().num_fds() + 100, limits[1]))
+        count = resource.getrlimit(resource.RLIMIT_NOFILE)[0] + 20
+        daemon = stack.enter_context(child.serve(tmp_path / "state"))
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+        for number in range(count):
+            sensor = stack.enter_context(Client(daemon.address, timeout=10))
+            sensor.publish(f"pump-{number}", {"a": 1.0}), sensor.flush()
+        assert len(sensor.statuses()) == count

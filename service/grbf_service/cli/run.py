@@ -37,8 +37,13 @@ _POSITIVE = click.IntRange(1)
 def serve(layers: list[tuple[str, Settings]], log_format: str, **options: Any) -> None:
     """Run the daemon. Each flag can also come from the --config file, or from a variable such as GRBF_PORT."""
     start_logging(log_format)
+    import resource
+
     from grbf_service.server.daemon import Daemon
 
+    # Each connection is an open file, and shells allow only 1,024 unless asked.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     daemon = Daemon(Options(**options, settings=layers))
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: daemon.stop())

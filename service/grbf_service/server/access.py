@@ -1,6 +1,8 @@
 """Who may connect: CURVE keys in a folder that only its owner can read."""
 
+import contextlib
 import ipaddress
+import logging
 import os
 import re
 from pathlib import Path
@@ -14,6 +16,10 @@ from grbf_service.private import write_private
 from grbf_wire.credentials import Credentials, Z85Key
 
 ROLES = ("sensor", "operator")
+
+_Stamp = tuple[str, int, int]  # a file's path, time of change and size
+
+_log = logging.getLogger(__name__)
 
 
 class _Pair(msgspec.Struct):
@@ -50,20 +56,31 @@ class Doorman:
     def __init__(self, context: zmq.Context[zmq.Socket[bytes]], folder: Path) -> None:
         self._folder, self._pair = folder, _server_pair(folder)
         self.allowed: dict[str, str] = {}  # from public key to role/name
-        self.refused = 0
+        self.refused, self.can_read = 0, True
+        self._entries: dict[_Stamp, tuple[str, str]] = {}
         self.reload()
         if not self.allowed:
             raise ServiceError(f"{folder} allows no client: add one with `grbf keygen`")
         self.socket = context.socket(zmq.REP)
         self.socket.bind("inproc://zeromq.zap.01")
 
-    def reload(self) -> None:
-        """Read the allow-list again. An entry that cannot be read allows nobody."""
-        self.allowed = {}
-        for role in ROLES:
-            for path in (self._folder / f"{role}s").glob("*.pub"):
-                if os.access(path, os.R_OK) and path.is_file():
-                    self.allowed[path.read_text(errors="replace").strip()] = f"{role}/{path.stem}/"
+    def reload(self) -> list[str]:
+        """Read the entries that have changed, and return who has left the list. An unreadable one allows nobody."""
+        before, could_read, self.can_read = self.allowed, self.can_read, True
+        try:
+            self._entries = {
+                stamp: self._entries.get(stamp) or _read_entry(Path(stamp[0]), role)
+                for role in ROLES
+                for stamp in _stamps(self._folder / f"{role}s")
+            }
+        except OSError as error:
+            # With no file descriptor to spare, nobody can be added, but a deletion can still be seen.
+            self.can_read = False
+            if could_read:
+                _log.error("cannot read the allow-list in %s: %s", self._folder, error.strerror)
+            self._entries = {stamp: entry for stamp, entry in self._entries.items() if _is_current(stamp)}
+        self.allowed = {public: name for public, name in self._entries.values() if public}
+        return [name for public, name in before.items() if public not in self.allowed]
 
     def guard(self, socket: zmq.Socket[bytes]) -> None:
         socket.curve_secretkey, socket.curve_server = self._pair.secret.encode(), True
@@ -74,9 +91,31 @@ class Doorman:
         while self.socket.poll(0):
             version, number, *_, mechanism, key = [*self.socket.recv_multipart(), b""][:7]
             public = zmq.utils.z85.encode(key).decode() if mechanism == b"CURVE" and len(key) == 32 else ""
-            is_allowed = bool(public) and public in self.allowed
+            is_allowed = public in self.allowed
             self.refused += not is_allowed
             self.socket.send_multipart([version, number, b"200" if is_allowed else b"400", b"", public.encode(), b""])
+
+
+def _stamp(path: str) -> _Stamp:
+    facts = os.stat(path)  # noqa: PTH116 (making a Path for each of a fleet's entries costs as much again)
+    return path, facts.st_ctime_ns, facts.st_size
+
+
+def _stamps(folder: Path) -> list[_Stamp]:
+    if not os.access(folder, os.R_OK):
+        return []
+    with os.scandir(folder) as files:
+        return [_stamp(file.path) for file in files if file.name.endswith(".pub") and file.is_file()]
+
+
+def _is_current(stamp: _Stamp) -> bool:
+    with contextlib.suppress(OSError):
+        return _stamp(stamp[0]) == stamp
+    return False
+
+
+def _read_entry(path: Path, role: str) -> tuple[str, str]:
+    return path.read_text(errors="replace").strip() if os.access(path, os.R_OK) else "", f"{role}/{path.stem}/"
 
 
 def _new_pair() -> _Pair:

@@ -156,8 +156,7 @@ class Daemon:
         # Models hold no cycles, and a collection that walks a whole fleet's takes a second.
         gc.collect()
         gc.freeze()
-        if self._sockets.doorman:
-            self._sockets.doorman.reload()
+        self._sockets.enforce_allow_list()
         if not self._desk.problem:
             engine.events += engine.silence.tick(engine.silence.now + passed, self._is_muted)
         elif self._database.has_room():

@@ -1,5 +1,7 @@
 """The daemon's ZeroMQ sockets."""
 
+import contextlib
+import logging
 from collections.abc import Iterator
 
 import msgspec
@@ -20,6 +22,7 @@ MOST_SUBSCRIPTIONS = 100_000
 _ANYONE, _NOBODY = Peer("", is_operator=True), Peer("revoked/", is_operator=False)
 _NOBLOCK, _MORE = int(zmq.NOBLOCK), int(zmq.SNDMORE | zmq.NOBLOCK)
 _encode = msgspec.msgpack.Encoder().encode
+_log = logging.getLogger(__name__)
 
 
 def check_exposure(options: Options) -> None:
@@ -38,6 +41,7 @@ class Sockets:
         self._context.rcvhwm = self._context.sndhwm = QUEUE_DEPTH
         self._subscriptions: set[bytes] = set()
         self._wanted: dict[str, bool] = {}
+        self._unbound = ""  # the address for subscribers, while it is not listened on
         self._poller = zmq.Poller()
         try:
             self.doorman = Doorman(self._context, options.curve) if options.curve else None
@@ -56,12 +60,24 @@ class Sockets:
 
     def wait(self, milliseconds: int) -> list[zmq.Socket[bytes]]:
         """The sockets that have something to read. Subscriptions and logins are dealt with here."""
+        if self._unbound and self.doorman and self.doorman.can_read:  # with no file to spare, ZeroMQ's bind aborts
+            with contextlib.suppress(zmq.ZMQError):  # the port is freed a moment after it is given up
+                self._events.bind(self._unbound)
+                self._unbound = ""
         ready = [socket for socket, _ in self._poller.poll(milliseconds)]
         if self._events in ready:
             self._read_subscriptions()
         if self.doorman and self.doorman.socket in ready:
             self.doorman.answer()
         return ready
+
+    def enforce_allow_list(self) -> None:
+        """ZeroMQ cannot drop one subscriber. So when a client is shut out, all are dropped, and log in again."""
+        if self.doorman and (gone := self.doorman.reload()):
+            if not self._unbound:
+                self._unbound = self._events.get_string(zmq.LAST_ENDPOINT)
+                self._events.unbind(self._unbound)
+            _log.info("shut out %s; subscribers must reconnect", ", ".join(name.rstrip("/") for name in gone))
 
     def arrived(self) -> Iterator[tuple[Route, Peer, memoryview | None]]:
         """The requests that are waiting. One with stray frames has None for its data."""
