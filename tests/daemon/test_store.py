@@ -1,9 +1,11 @@
 """The state folder when things go wrong, and as it ages."""
 
+import re
 import resource
 import sqlite3
 import stat
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import numpy as np
@@ -139,6 +141,25 @@ def test_a_full_disk_refuses_writes_and_recovers(tmp_path, count, room):
         engine = Engine(SettingsBook([("*", Settings(warm_up="2000"))]))
         engine.prepare("pump"), engine.apply(samples("pump", rows))
         assert client.export_model("pump") == snapshot.dump(engine.monitors["pump"])
+
+
+def test_a_scrape_under_load_shows_only_alerts_that_are_on_disk(tmp_path):
+    rows, seen = healthy(1_000_000), set()
+    rows[np.arange(len(rows)) % 10_000 >= 9900, 0] += 6
+    with (
+        child.serve(tmp_path / "state", *FLAGS) as daemon,
+        Client(daemon.address) as client,
+        closing(sqlite3.connect(tmp_path / "state" / "state.db")) as disk,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        times = START + np.arange(len(rows))
+        sending = pool.submit(lambda: (client.publish_many("pump", rows, names(8), ts=times), client.flush()))
+        while not sending.done():
+            shown = set(re.findall(r'grbf_alert_info{.*\bid="([^"]+)"', daemon.get("/metrics")[1]))
+            assert shown <= {name for (name,) in disk.execute("SELECT id FROM alerts")}
+            seen |= shown
+        sending.result()
+    assert seen
 
 
 def test_a_failed_background_commit_stops_all_use_until_it_is_rolled_back(tmp_path):
