@@ -41,6 +41,18 @@ def repeated(builder: Any, scalar: Any, count: int = LANES) -> Any:
     return builder.shuffle_vector(first, first, constant(INT, [0] * count))
 
 
+def swapped(builder: Any, a: Any, pattern: int) -> Any:
+    """Lane k takes the value of lane k XOR `pattern`."""
+    return builder.shuffle_vector(a, a, constant(INT, (k ^ pattern for k in range(LANES))))
+
+
+def folded(builder: Any, a: Any, combine: Callable[..., Any]) -> Any:
+    """All lanes combined, in every lane."""
+    for half in (8, 4, 2, 1):
+        a = combine(builder, a, swapped(builder, a, half))
+    return a
+
+
 def as_lanes(context: Any, builder: Any, value: Any, kind: Any, wanted: LanesType) -> Any:
     if not isinstance(kind, LanesType):
         return repeated(builder, context.cast(builder, value, kind, wanted.item))

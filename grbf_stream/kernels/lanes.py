@@ -18,7 +18,7 @@ from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 from numba.extending import intrinsic
 
 from grbf_stream.kernels.compiler import step
-from grbf_stream.kernels.lane_type import INT, LANES, LanesType, as_lanes, constant, define, llvm, repeated
+from grbf_stream.kernels.lane_type import INT, LANES, LanesType, as_lanes, constant, define, folded, llvm, repeated
 
 Lanes = Any
 
@@ -47,12 +47,7 @@ def _maximum(builder: Any, a: Any, b: Any) -> Any:
 
 
 def _reduction(combine: Callable[..., Any]) -> Callable[..., Any]:
-    def emit(builder: Any, a: Any) -> Any:
-        for half in (8, 4, 2, 1):
-            a = combine(builder, a, builder.shuffle_vector(a, a, constant(INT, (k ^ half for k in range(LANES)))))
-        return builder.extract_element(a, INT(0))
-
-    return emit
+    return lambda builder, a: builder.extract_element(folded(builder, a, combine), INT(0))
 
 
 def _below(builder: Any, a: Any, b: Any) -> Any:

@@ -10,7 +10,7 @@ from llvmlite import ir
 
 from grbf_stream.kernels.arrays import Floats, Places
 from grbf_stream.kernels.compiler import step
-from grbf_stream.kernels.lane_type import INT, constant, define, llvm, repeated
+from grbf_stream.kernels.lane_type import INT, constant, define, folded, llvm, repeated, swapped
 from grbf_stream.kernels.lanes import (
     LANES,
     Lanes,
@@ -40,6 +40,10 @@ def _on_bits(builder: Any, name: str, a: Any, b: Any) -> Any:
     return builder.bitcast(llvm(builder, name, _INTS, builder.bitcast(a, _INTS), builder.bitcast(b, _INTS)), a.type)
 
 
+def _smaller(builder: Any, a: Any, b: Any) -> Any:
+    return _on_bits(builder, "smin", a, b)
+
+
 def _tag(builder: Any, start: Any, a: Any) -> Any:
     numbers = builder.or_(repeated(builder, start), constant(INT, range(LANES)))
     return builder.bitcast(builder.or_(builder.and_(builder.bitcast(a, _INTS), constant(INT, ~_TAG)), numbers), a.type)
@@ -49,30 +53,20 @@ def _tags(builder: Any, a: Any) -> Any:
     return builder.sitofp(builder.and_(builder.bitcast(a, _INTS), constant(INT, _TAG)), a.type)
 
 
-def _swapped(builder: Any, a: Any, pattern: int) -> Any:
-    return builder.shuffle_vector(a, a, constant(INT, (k ^ pattern for k in range(LANES))))
-
-
 def _network(builder: Any, a: Any, patterns: tuple[int, ...]) -> Any:
     """For each pattern, lane k meets lane k XOR pattern, and the lower lane takes the lower value."""
     for pattern in patterns:
-        low, high = (_on_bits(builder, name, a, _swapped(builder, a, pattern)) for name in ("smin", "smax"))
+        low, high = (_on_bits(builder, name, a, swapped(builder, a, pattern)) for name in ("smin", "smax"))
         a = builder.shuffle_vector(low, high, constant(INT, (k + LANES * (k > k ^ pattern) for k in range(LANES))))
     return a
 
 
 def _merge(builder: Any, a: Any, b: Any) -> Any:
-    return _network(builder, _on_bits(builder, "smin", a, _swapped(builder, b, LANES - 1)), (8, 4, 2, 1))
+    return _network(builder, _smaller(builder, a, swapped(builder, b, LANES - 1)), (8, 4, 2, 1))
 
 
-def _lowest(builder: Any, a: Any) -> Any:
-    for half in (8, 4, 2, 1):
-        a = _on_bits(builder, "smin", a, _swapped(builder, a, half))
-    return a
-
-
-_least = define("_least", _lowest)  # in every lane
-_lower = define("_lower", lambda builder, a, b: _on_bits(builder, "smin", a, b))
+_least = define("_least", lambda builder, a: folded(builder, a, _smaller))  # in every lane
+_lower = define("_lower", _smaller)
 _higher = define("_higher", lambda builder, a, b: _on_bits(builder, "smax", a, b))
 _tagged = define("_tagged", _tag, whole=1)
 _tags_of = define("_tags_of", _tags)

@@ -26,7 +26,7 @@ ENOUGH = 64  # rows from which a tail can be estimated
 class Profile:
     middle: Doubles  # (D,)
     covariance: Doubles  # (D, D), of single samples
-    spreads: Doubles  # (scales, D, D), the covariances of the moving averages
+    whiteners: Doubles  # (scales, D, D), of the moving averages
     usual: Doubles  # (scales,), their median whitened length
     limit: Doubles  # (scales,), the length that opens an alert
     reach: Doubles  # (2, D), where offsets from the middle are clipped
@@ -51,7 +51,8 @@ def fit(examples: Examples, slack: Doubles, room: Doubles, rate: float, prior: D
         extra = extra + PERSISTING * (_spread(averages, covariance, 2 * floor) - 2 * floor * covariance)
     deviation = np.sqrt(np.diag(covariance))
     reach = np.maximum(REACH * deviation, 2 * limit[0] * np.sqrt(np.diag(spreads[0])))
-    return Profile(middle, covariance, np.array(spreads), np.array(usual), np.array(limit), np.array([-reach, reach]))
+    whiteners = np.array([whitener(spread) for spread in spreads])
+    return Profile(middle, covariance, whiteners, np.array(usual), np.array(limit), np.array([-reach, reach]))
 
 
 def borrow(examples: Examples, lender: Profile, rate: float) -> Profile:
@@ -60,14 +61,14 @@ def borrow(examples: Examples, lender: Profile, rate: float) -> Profile:
     middle, usual, limit = rows.mean(axis=0), lender.usual.copy(), lender.limit.copy()
     for scale, gain in enumerate(GAINS):
         floor = _floor(gain, examples.count)
-        whitened = (rows - middle) @ whitener(lender.spreads[scale]) * math.sqrt(floor / max(len(rows) - 1, 1))
+        whitened = (rows - middle) @ lender.whiteners[scale] * math.sqrt(floor / max(len(rows) - 1, 1))
         widening = math.sqrt(floor / _floor(gain, math.inf))
         usual[scale] = max(widening * usual[scale], np.linalg.norm(whitened))
         limit[scale] = usual[scale] + max(
             widening * (limit[scale] - lender.usual[scale]), z * np.linalg.norm(whitened, 2)
         )
     reach = np.maximum(lender.reach[1], REACH * rows.std(axis=0))
-    return Profile(middle, lender.covariance, lender.spreads, usual, limit, np.array([-reach, reach]))
+    return Profile(middle, lender.covariance, lender.whiteners, usual, limit, np.array([-reach, reach]))
 
 
 def whitener(covariance: Doubles) -> Doubles:

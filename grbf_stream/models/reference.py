@@ -93,7 +93,7 @@ def fit(warm_up: Sampler, lessons: Sequence[Lesson], cares: Sequence[Care], rate
     ref.resize(states=len(profiles), shapes=len(shapes), neurons=ref.mixture.count, scatter_rows=0)
     for state, fitted in enumerate(profiles):
         _write(ref, state, fitted)
-    ref.whiteners[..., : ref.features] = [list(map(profile.whitener, fitted.spreads)) for fitted in shapes]
+    ref.whiteners[..., : ref.features] = [fitted.whiteners for fitted in shapes]
     return Fitted(ref, used, np.array([fitted.covariance for fitted in shapes]))
 
 

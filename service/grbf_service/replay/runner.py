@@ -40,10 +40,14 @@ class Runner:
         for key in chunk.keys:
             self.engine.prepare(key)
         groups = list(chunk.by_key())
-        if len(groups) > 1 and len(chunk) >= LEAST_ROWS * len(groups) and not self.healthy:
-            taken = self._take_together(chunk, groups)
+        if self.healthy and chunk.times is not None:
+            found = [list(self._take_by_range(key, chunk, places, chunk.times[places])) for key, places in groups]
         else:
-            taken = [Taken(key, places, list(self._take(key, chunk, places))) for key, places in groups]
+            batches = [self._samples(key, chunk, places, LEARN) for key, places in groups]
+            is_shared = len(groups) > 1 and len(chunk) >= LEAST_ROWS * len(groups)  # among the cores
+            begun = [self.engine.begin(batch) if is_shared else None for batch in batches]
+            found = list(map(self.engine.apply, batches, begun))
+        taken = [Taken(key, places, scored) for (key, places), scored in zip(groups, found, strict=True)]
         if chunk.times is not None:
             self.engine.events += self._listen(chunk, chunk.times, taken)
         return taken
@@ -57,16 +61,8 @@ class Runner:
                 self.silence.forget(key)
         self.engine.events += self.silence.tick(self.silence.now, _never_muted, self.backfill)
 
-    def _take_together(self, chunk: Chunk, groups: list[tuple[str, Ints | slice]]) -> list[Taken]:
-        batches = [self._samples(key, chunk, places, LEARN) for key, places in groups]
-        found = map(self.engine.apply, batches, list(map(self.engine.begin, batches)))
-        return [Taken(key, places, scored) for (key, places), scored in zip(groups, found, strict=True)]
-
-    def _take(self, key: str, chunk: Chunk, places: Ints | slice) -> Iterator[Scored]:
-        if not self.healthy or chunk.times is None:
-            yield from self.engine.apply(self._samples(key, chunk, places, LEARN))
-            return
-        for part, mode, is_past in self._stretches(chunk.times[places]):
+    def _take_by_range(self, key: str, chunk: Chunk, places: Ints | slice, times: Doubles) -> Iterator[Scored]:
+        for part, mode, is_past in self._stretches(times):
             if is_past:
                 self._end_warm_up(key)
             rows = part if isinstance(places, slice) else places[part]
