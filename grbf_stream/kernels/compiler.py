@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
+import numpy as np
 from numba import types
 from numba.core import compiler
 from numba.core.caching import FunctionCache
@@ -26,6 +27,8 @@ OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _SOURCES_DIGEST = hashlib.sha256(
     b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
 ).hexdigest()[:12]
+
+_entry_points: dict[tuple[Any, ...], Callable[..., Any]] = {}  # by kernel and kinds of arguments
 
 
 class _Unfinished(JITCodeLibrary):
@@ -100,4 +103,9 @@ def kernel(function: Function) -> Function:
 
 def bind(kernel: Any, *arguments: Any) -> Callable[[], Any]:
     """The kernel on these same objects each time. Their types are looked up once, which is most of a call's cost."""
-    return functools.partial(kernel.compile(tuple(map(numba.typeof, arguments))), *arguments)
+    kinds = [
+        (each.dtype, each.ndim, each.flags.num) if isinstance(each, np.ndarray) else type(each) for each in arguments
+    ]
+    if (key := (kernel, *kinds)) not in _entry_points:
+        _entry_points[key] = kernel.compile(tuple(map(numba.typeof, arguments)))
+    return functools.partial(_entry_points[key], *arguments)

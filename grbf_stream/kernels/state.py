@@ -50,7 +50,7 @@ def scratch() -> Any:
 def table(*shape: str | int, dtype: type = np.float32, scratch: bool = False) -> Any:
     """Declare an array. A size is a number, an axis, `axis+` (padded to whole lanes) or `axis/` (in lanes).
 
-    Scratch tables hold work on the current sample; they are neither stored nor kept through a resize.
+    Scratch tables hold work on the current sample; they are not stored, and a resize may clear them.
     """
     return _Table(shape, np.dtype(dtype), scratch)
 
@@ -62,16 +62,8 @@ class _Table:
     scratch: bool
     slot: int = 0
 
-    def shape(self, axes: dict[str, int]) -> tuple[int, ...]:
-        def length(size: str | int) -> int:
-            if isinstance(size, int):
-                return size
-            if size in axes:
-                return axes[size]
-            blocks = -(-axes[size[:-1]] // LANES)
-            return blocks if size.endswith("/") else blocks * LANES
-
-        return tuple(map(length, self.sizes))
+    def shape(self, lengths: dict[str, int]) -> list[int]:
+        return [lengths[size] if isinstance(size, str) else size for size in self.sizes]
 
     def __get__(self, state: "State", owner: type) -> NDArray[Any]:
         address, *shape = state._header[self.slot : self.slot + 1 + len(self.sizes)]
@@ -107,6 +99,8 @@ class State:
     _scalars: ClassVar[list[str]]
     _tables: ClassVar[dict[str, _Table]]
     _parts: ClassVar[dict[str, tuple[type["State"], int]]]
+    _sizes: ClassVar[list[str]]  # the named sizes that the tables use
+    _reach: ClassVar[set[str]]  # the axes here and in the parts
     _slots: ClassVar[int]
     _numba_type_: ClassVar[Any]
     _arena = np.zeros(2 * _ALIGNMENT, np.uint8)  # shared by the states whose tables are all empty
@@ -133,6 +127,8 @@ class State:
                 setattr(cls, name, _Float(slot) if kind is float else _Int(slot))
                 fields.append((name, slot, types.float64 if kind is float else types.int64))
             slot += 1
+        cls._sizes = sorted({size for each in cls._tables.values() for size in each.sizes if isinstance(size, str)})
+        cls._reach = set(cls._axes).union(*(kind._reach for kind, _ in cls._parts.values()))
         cls._slots = slot
         cls._numba_type_ = StateType(cls.__name__, tuple(fields))
 
@@ -150,19 +146,22 @@ class State:
 
     def resize(self, skip: str = "", **axes: int) -> None:
         """Set the named axes here and in every part but the one called `skip`, keeping the values that still fit."""
-        changed = {name: axes[name] for name in self._axes if name in axes and getattr(self, name) != axes[name]}
-        if changed:
+        before = self._lengths()
+        for name in axes.keys() & self._axes:
+            setattr(self, name, axes[name])
+        if self._lengths() != before:  # often not, for an axis that is padded
             kept = self._stored_tables() if self._arena is not State._arena else {}
-            for name, size in changed.items():
-                setattr(self, name, size)
             self._allocate()
             for name, old in kept.items():
                 if old.size:
                     new = getattr(self, name)
-                    shared = tuple(map(slice, map(min, old.shape, new.shape)))
-                    new[shared] = old[shared]
-        for name in self._parts:
-            if name != skip:
+                    if new.shape == old.shape:
+                        new[...] = old
+                    else:
+                        shared = tuple(map(slice, map(min, old.shape, new.shape)))
+                        new[shared] = old[shared]
+        for name, (kind, _) in self._parts.items():
+            if name != skip and not kind._reach.isdisjoint(axes):
                 getattr(self, name).resize(**axes)
 
     def sizes(self, skip: str = "") -> Iterator[tuple[str, int]]:
@@ -208,8 +207,9 @@ class State:
         axes = {name: getattr(self, name) for name in self._axes}
         if not all(0 <= size <= _LONGEST_AXIS for size in axes.values()):
             raise ValueError(f"impossible sizes {axes}")
+        lengths = dict(zip(self._sizes, self._lengths(), strict=True))
         for name, declared in self._tables.items():
-            if not declared.scratch and len(data[name]) != math.prod(declared.shape(axes)) * declared.dtype.itemsize:
+            if not declared.scratch and len(data[name]) != math.prod(declared.shape(lengths)) * declared.dtype.itemsize:
                 raise ValueError(f"{name} has the wrong length")
         self._allocate()
         for name, values in self._stored_tables().items():
@@ -220,8 +220,12 @@ class State:
     def _stored_tables(self) -> dict[str, NDArray[Any]]:
         return {name: getattr(self, name) for name, declared in self._tables.items() if not declared.scratch}
 
+    def _lengths(self) -> tuple[int, ...]:
+        """What each of `_sizes` now comes to."""
+        return self._measure(tuple([getattr(self, name) for name in self._axes]))
+
     def _allocate(self) -> None:
-        size, places = self._layout(tuple([getattr(self, name) for name in self._axes]))
+        size, places = self._layout(self._lengths())
         if size:
             self._arena = np.zeros(size + _ALIGNMENT, np.uint8)
             self._arena_address = ctypes.addressof(ctypes.c_char.from_buffer(self._arena.data))
@@ -232,11 +236,20 @@ class State:
 
     @classmethod
     @functools.lru_cache(4096)
+    def _measure(cls, axes: tuple[int, ...]) -> tuple[int, ...]:
+        lengths: dict[str, int] = {}
+        for name, length in zip(cls._axes, axes, strict=True):
+            blocks = -(-length // LANES)
+            lengths |= {name: length, f"{name}/": blocks, f"{name}+": blocks * LANES}
+        return tuple(lengths[size] for size in cls._sizes)
+
+    @classmethod
+    @functools.lru_cache(4096)
     def _layout(cls, lengths: tuple[int, ...]) -> tuple[int, list[tuple[int, int, int, "array[int]"]]]:
         """The bytes that the tables take; and for each, its stretch of the header, its offset and that stretch."""
-        axes, places, size = dict(zip(cls._axes, lengths, strict=True)), [], 0
+        named, places, size = dict(zip(cls._sizes, lengths, strict=True)), [], 0
         for declared in cls._tables.values():
-            shape = declared.shape(axes)
+            shape = declared.shape(named)
             places.append((declared.slot, declared.slot + 1 + len(shape), size, array("q", [0, *shape])))
             size += -(-math.prod(shape) * declared.dtype.itemsize // _ALIGNMENT) * _ALIGNMENT
         return size, places
