@@ -2,6 +2,7 @@
 
 import functools
 import os
+import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
@@ -19,19 +20,34 @@ def _pool(purpose: str, process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(CORES)
 
 
+def _submit(purpose: str, job: Callable[[], First]) -> Future[First]:
+    """The job runs once. A pool refuses it after the main thread ends, or queues it and fails to start a thread."""
+    future, claim = Future[First](), threading.Lock()
+
+    def run() -> None:
+        if claim.acquire(blocking=False):
+            try:
+                future.set_result(job())
+            except BaseException as error:
+                future.set_exception(error)
+
+    try:
+        _pool(purpose, os.getpid()).submit(run)
+    except RuntimeError:
+        run()
+    return future
+
+
 def start(job: Callable[[], First]) -> Future[First]:
     """Run a job on the next free core."""
-    return _pool("start", os.getpid()).submit(job)
+    return _submit("start", job)
 
 
 def side_by_side(rows: int, first: Callable[[], First], second: Callable[[], Second]) -> tuple[First, Second]:
     """Do two jobs that share no state. Both have ended when this returns or raises."""
     if rows < LEAST_ROWS:
         return first(), second()
-    try:
-        other = _pool("side", os.getpid()).submit(second)
-    except RuntimeError:  # pools close when the main thread ends, though the caller's may go on
-        return first(), second()
+    other = _submit("side", second)
     try:
         return first(), other.result()
     finally:

@@ -4,7 +4,10 @@ import math
 import pickle
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -14,6 +17,7 @@ from hypothesis import strategies as st
 from river import anomaly, checks, datasets, evaluate, metrics, preprocessing
 
 from grbf_stream import GRBFClassifier, GRBFDetector, InputError, LimitError
+from grbf_stream.models import threads
 from plant import blobs, healthy, names
 
 
@@ -242,3 +246,15 @@ model = GRBFClassifier()
 threading.Thread(target=learn).start()
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "3\n"
+
+
+def test_a_job_runs_once_where_no_thread_can_start(monkeypatch):
+    pool, runs = ThreadPoolExecutor(2), []
+    busy = pool.submit((gate := threading.Event()).wait)
+    monkeypatch.setattr(threads, "_pool", lambda *_: pool)
+    monkeypatch.setattr(threading.Thread, "start", Mock(side_effect=RuntimeError("can't start new thread")))
+    try:
+        assert threads.start(lambda: runs.append(1) or "done").result(10) == "done"
+    finally:
+        gate.set(), busy.result(), pool.shutdown()
+    assert runs == [1]
