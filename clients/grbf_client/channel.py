@@ -21,6 +21,7 @@ MOST_WAITING, MOST_WAITING_BYTES = 100_000, 32 << 20
 PROBE_AFTER = 0.5  # seconds without progress, after which the client asks what was lost
 LOOK_AFTER = 0.002  # seconds between looks at the replies while publishing
 
+_NOBLOCK = int(zmq.NOBLOCK)
 _log = logging.getLogger("grbf_client")
 
 
@@ -66,7 +67,7 @@ class Channel:
         frame = self._frame(kind(*fields, v=VERSION, client=self._name, seq=seq, **named))
         self._waiting.append(frame)
         self._waiting_bytes += len(frame)
-        self._socket.send(frame)
+        self._send(frame)
         return seq
 
     def flush(self) -> None:
@@ -86,7 +87,7 @@ class Channel:
         self._wait(lambda: not self._waiting)
         self._queries -= 1
         frame, self._answer = self._frame(kind(*fields, v=VERSION, seq=self._queries, **named)), None
-        self._socket.send(frame)
+        self._send(frame)
         self._wait(lambda: self._answer is not None, frame)
         if isinstance(self._answer, Refusal):
             raise Refused(self._answer.message, self._answer.cause)
@@ -102,6 +103,18 @@ class Channel:
         socket = sockets.connect(zmq.DEALER, self._address, self._credentials)
         socket.rcvtimeo = 100
         return socket
+
+    def _reconnect(self) -> None:
+        self._socket.close()
+        self._socket = self._connect()
+
+    def _send(self, frame: bytes) -> bool:
+        """After a failed login ZeroMQ never connects again. The frame is then lost, until a probe finds that out."""
+        try:
+            self._socket.send(frame, _NOBLOCK)
+        except zmq.Again:
+            return False
+        return True
 
     def _frame(self, request: Request) -> bytes:
         try:
@@ -151,7 +164,7 @@ class Channel:
             if quiet > PROBE_AFTER and now - self._probed > PROBE_AFTER:
                 self._send_probe(now)
             if query and self._probe == 0 and self._probed > asked and not is_over():
-                self._socket.send(query)  # a later probe was answered, so the query was lost
+                self._send(query)  # a later probe was answered, so the query was lost
                 asked = now
 
     def _silence(self) -> Unavailable:
@@ -166,12 +179,15 @@ class Channel:
         elif now - self._probed < PROBE_AFTER:
             return
         self._probed = now
-        self._socket.send(self._encode(Sync(self._name, self._acked, v=VERSION, seq=self._probe)))
+        probe = self._encode(Sync(self._name, self._acked, v=VERSION, seq=self._probe))
+        if not self._send(probe):
+            self._reconnect()
+            self._send(probe)
 
     def _receive(self, may_wait: bool) -> None:
         try:
             while True:
-                reply = self._decode(self._socket.recv(0 if may_wait else zmq.NOBLOCK))
+                reply = self._decode(self._socket.recv(0 if may_wait else _NOBLOCK))
                 self._was_reached = True
                 if isinstance(reply, Ack):
                     self._take_ack(reply)
@@ -199,7 +215,8 @@ class Channel:
             if isinstance(outcome, Done):
                 self._done = outcome
             elif outcome.seq > self._acked:
-                self._refusal, self._refusals = self._refusal or outcome, self._refusals + 1
+                self._refusal = min(self._refusal or outcome, outcome, key=lambda refusal: refusal.seq)
+                self._refusals += 1
         while self._acked < ack.seq and self._waiting:
             self._waiting_bytes -= len(self._waiting.popleft())
             self._acked += 1
@@ -209,15 +226,14 @@ class Channel:
             # Requests arrive in order, so those sent before the probe and still not taken were lost.
             if self._acked < self._probe_covers:
                 for frame in self._waiting:
-                    self._socket.send(frame)
+                    self._send(frame)
 
     def _renumber(self) -> None:
         """The daemon has another state folder now, and never heard of this client."""
-        self._socket.close()  # so that no answer to the old name is taken for one to the new
-        self._socket = self._connect()
+        self._reconnect()  # so that no answer to the old name is taken for one to the new
         self._name, self._acked, self._noted, self._probe = uuid.uuid4().hex[:16], 0, 0, 0
         for place, frame in enumerate(list(self._waiting)):
             renumbered = msgspec.msgpack.decode(frame) | {"client": self._name, "seq": place + 1}
             self._waiting[place] = self._encode(renumbered)
-            self._socket.send(self._waiting[place])
+            self._send(self._waiting[place])
         self._waiting_bytes = sum(map(len, self._waiting))

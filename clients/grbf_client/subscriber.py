@@ -7,12 +7,11 @@ from collections.abc import Iterator
 from typing import Self
 
 import msgspec
-import zmq
 
 from grbf_client import sockets
 from grbf_client.channel import Channel
 from grbf_client.errors import Unavailable
-from grbf_wire.basics import DEFAULT_ADDRESS, EVENTS_OFFSET, matches, topic
+from grbf_wire.basics import DEFAULT_ADDRESS, matches, topic
 from grbf_wire.events import Alert, Result, Results
 from grbf_wire.requests import GetLog
 
@@ -40,10 +39,10 @@ class Subscriber:
     ) -> None:
         self._keys, self._offset, self._log = keys, after, ""
         self._channel = Channel(address, credentials, timeout)
-        self._socket = sockets.connect(zmq.SUB, address, credentials, EVENTS_OFFSET)
-        self._socket.subscribe(b"alert/")
+        topics = [b"alert/"]
         if results:
-            self._socket.subscribe(b"result/" if set(keys) & set("*?[") else topic("result", keys))
+            topics.append(b"result/" if set(keys) & set("*?[") else topic("result", keys))
+        self._events = sockets.Listener(address, credentials, topics)
         self._decode = msgspec.msgpack.Decoder(Alert | Results).decode
         self._ready: deque[Alert | Result] = deque()
         self._open: set[str] = set()  # a silent group's alert is followed to its end, even once our key is back
@@ -58,7 +57,7 @@ class Subscriber:
         self.close()
 
     def close(self) -> None:
-        self._socket.close()
+        self._events.close()
         self._channel.close()
 
     def __iter__(self) -> Iterator[Alert | Result]:
@@ -76,8 +75,8 @@ class Subscriber:
             now = time.monotonic()
             if now >= self._look_at:
                 self._read_log()
-            elif self._socket.poll(int(1000 * max(0.0, min(deadline, self._look_at) - now)) + (now < deadline)):
-                self._take(self._decode(self._socket.recv_multipart()[-1]))
+            elif self._events.socket.poll(int(1000 * max(0.0, min(deadline, self._look_at) - now)) + (now < deadline)):
+                self._take(self._decode(self._events.socket.recv_multipart()[-1]))
             if not self._ready and now >= deadline:
                 return None
         return self._ready.popleft()
@@ -102,6 +101,7 @@ class Subscriber:
             _log.warning("%s; still trying", error)
             self._look_at = time.monotonic() + LOOK_AFTER
             return
+        self._events.retry_login()
         is_another_log, self._log = self._log not in ("", page.log), page.log
         if is_another_log:
             self._offset = 0

@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import os
+import re
 import resource
 import socket
 import stat
@@ -23,6 +25,10 @@ def guarded(tmp_path_factory):
         grbf("keygen", name, *flags, "--curve", folder / "keys", "--out", folder / name)
     with child.serve(folder / "state", "--curve", str(folder / "keys"), "--warm-up", "2000") as daemon:
         yield daemon, folder
+
+
+def logins_refused(daemon):
+    return float(re.search(r"^grbf_logins_refused_total (.*)", daemon.get("/metrics")[1], re.MULTILINE)[1])
 
 
 def test_an_open_port_needs_curve_or_a_flag(tmp_path):
@@ -74,7 +80,7 @@ def test_a_stranger_can_neither_send_nor_listen(guarded, tmp_path, knows_the_ser
     )
     with (
         pytest.raises(Unavailable),
-        Client(daemon.address, credentials=knows_the_server and tmp_path / "stranger", timeout=0.5) as stranger,
+        Client(daemon.address, credentials=knows_the_server and tmp_path / "stranger", timeout=2) as stranger,
     ):
         stranger.publish("intruder", {"a": 1.0})
     with (
@@ -107,7 +113,7 @@ def test_deleting_an_entry_shuts_its_client_out(guarded):
             return True
 
     with Client(daemon.address, credentials=folder / "old", timeout=1) as old:
-        assert not is_shut_out()
+        eventually(lambda: not is_shut_out())
         (folder / "keys" / "sensors" / "old.pub").unlink()
         eventually(is_shut_out)
 
@@ -132,6 +138,29 @@ def test_deleting_an_entry_ends_its_subscription_and_no_other(guarded):
         eventually(lambda: "sensor/stolen" in daemon.log.read_text(), 10)
         eventually(lambda: hears(rightful, "after"))
         assert not hears(stolen, "after")
+
+
+def test_a_client_gets_in_once_its_entry_is_there_whatever_else_is(guarded):
+    daemon, folder = guarded
+    entries = folder / "keys" / "sensors"
+    (entries / "loop.pub").symlink_to("loop.pub"), os.mkfifo(entries / "pipe.pub")
+    grbf("keygen", "new", "--curve", folder / "keys", "--out", folder / "new")
+    with (
+        Client(daemon.address, credentials=folder / "new") as sensor,
+        Subscriber(daemon.address, keys="new", credentials=folder / "new") as events,
+    ):
+
+        def hears(after):
+            sensor.publish("new", {"a": 1.0}), sensor.flush()
+            return any(event.sample > after for event in iter(lambda: events.poll(0.2), None))
+
+        eventually(lambda: hears(0), 20)
+        refused = logins_refused(daemon)
+        (entries / "new.pub").rename(folder / "aside")
+        eventually(lambda: logins_refused(daemon) > refused, 20)
+        (folder / "aside").rename(entries / "new.pub")
+        count = sensor.status("new").samples
+        eventually(lambda: hears(count), 20)
 
 
 def test_running_out_of_files_stops_neither_the_daemon_nor_a_revocation(tmp_path):

@@ -1,6 +1,7 @@
 """Real sockets: good requests, bad ones, and the client's own errors."""
 
 import asyncio
+import itertools
 import math
 import pickle
 import re
@@ -50,13 +51,15 @@ def test_the_daemon_and_replay_give_the_same_answers(daemon, client, key, tmp_pa
     pd.DataFrame(rows, columns=names(4)).assign(label=labels).to_csv(tmp_path / "rows.csv", index=False)
     grbf("replay", tmp_path / "rows.csv", "--out", tmp_path / "out.csv", "--warm-up", 2000)
     replayed, predicted = pd.read_csv(tmp_path / "out.csv"), []
-    with Subscriber(daemon.address, keys=key, after=None) as events:
-        eventually(lambda: client.publish(f"{key}-other", {"x": 1}) or events.poll(0.3) is None)
+    with Subscriber(daemon.address, keys=f"{key}*", after=None) as events:
+        eventually(lambda: client.publish(f"{key}-other", {"x": 1}) or events.poll(0.3))
         for row, label in zip(rows[:300].tolist(), labels, strict=False):
             predicted.append(client.predict(key, x := dict(zip(names(4), row, strict=True))).label)
             client.publish(key, x, label)
         client.publish_many(key, rows[300:], features=names(4), labels=labels[300:])
-        results = [event for event in iter(lambda: events.poll(1), None) if isinstance(event, Result)]
+        client.flush()
+        heard = (event for event in iter(lambda: events.poll(30), None) if isinstance(event, Result))
+        results = list(itertools.islice((result for result in heard if result.key == key), 1500))
     assert [result.sample for result in results] == list(range(1, 1501))
     assert [result.label for result in results][1:] == replayed.label[1:].tolist()
     assert predicted == [result.label for result in results[:300]]
@@ -223,6 +226,17 @@ def test_asyncio(daemon, client, key):
 def test_the_client_and_its_verbs_import_nothing_heavy():
     code = "import sys, grbf_client.aio, grbf_service.cli; print({'numpy', 'numba', 'river'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_a_flush_names_the_first_refusal_though_it_ran_on_another_core(daemon, client, key):
+    client.publish(key, {"f0": 1.0}), client.flush()
+    daemon.process.send_signal(signal.SIGSTOP)
+    client.publish_many(key, np.ones((1100, 1)), ["f0"], range(1100))
+    client.publish(f"{key}-other", {"f0": "text"})
+    time.sleep(0.2)
+    daemon.process.send_signal(signal.SIGCONT)
+    with pytest.raises(Refused, match=r"classes are more than the limit.*1 more"):
+        client.flush()
 
 
 def test_plain_feeds(tmp_path):

@@ -134,6 +134,9 @@ def test_a_full_disk_refuses_writes_and_recovers(tmp_path, count, room):
             client.flush()
         with Client(daemon.address) as reader:
             assert reader.status("pump").samples < count
+        process.rlimit(resource.RLIMIT_FSIZE, (1 << 20, resource.RLIM_INFINITY))  # so that it finds no room by itself
+        with pytest.raises(Unavailable):
+            client.flush()
         assert daemon.get("/readyz")[0] == 503 and "grbf_storage_ok 0" in daemon.get("/metrics")[1]
         process.rlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY, resource.RLIM_INFINITY))
         eventually(lambda: daemon.get("/readyz")[0] == 200)

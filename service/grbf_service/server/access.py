@@ -1,10 +1,12 @@
 """Who may connect: CURVE keys in a folder that only its owner can read."""
 
 import contextlib
+import errno
 import ipaddress
 import logging
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
@@ -18,6 +20,7 @@ from grbf_wire.credentials import Credentials, Z85Key
 ROLES = ("sensor", "operator")
 
 _Stamp = tuple[str, int, int]  # a file's path, time of change and size
+_Entry = tuple[str, str]  # a public key, and its client's role/name
 
 _log = logging.getLogger(__name__)
 
@@ -56,8 +59,8 @@ class Doorman:
     def __init__(self, context: zmq.Context[zmq.Socket[bytes]], folder: Path) -> None:
         self._folder, self._pair = folder, _server_pair(folder)
         self.allowed: dict[str, str] = {}  # from public key to role/name
-        self.refused, self.can_read = 0, True
-        self._entries: dict[_Stamp, tuple[str, str]] = {}
+        self.refused, self._is_starved = 0, False
+        self._entries: dict[_Stamp, _Entry] = {}
         self.reload()
         if not self.allowed:
             raise ServiceError(f"{folder} allows no client: add one with `grbf keygen`")
@@ -66,17 +69,13 @@ class Doorman:
 
     def reload(self) -> list[str]:
         """Read the entries that have changed, and return who has left the list. An unreadable one allows nobody."""
-        before, could_read, self.can_read = self.allowed, self.can_read, True
+        before, was_starved, self._is_starved = self.allowed, self._is_starved, False
         try:
-            self._entries = {
-                stamp: self._entries.get(stamp) or _read_entry(Path(stamp[0]), role)
-                for role in ROLES
-                for stamp in _stamps(self._folder / f"{role}s")
-            }
+            self._entries = dict(entry for role in ROLES for entry in self._read_role(role))
         except OSError as error:
             # With no file descriptor to spare, nobody can be added, but a deletion can still be seen.
-            self.can_read = False
-            if could_read:
+            self._is_starved = True
+            if not was_starved:
                 _log.error("cannot read the allow-list in %s: %s", self._folder, error.strerror)
             self._entries = {stamp: entry for stamp, entry in self._entries.items() if _is_current(stamp)}
         self.allowed = {public: name for public, name in self._entries.values() if public}
@@ -95,27 +94,37 @@ class Doorman:
             self.refused += not is_allowed
             self.socket.send_multipart([version, number, b"200" if is_allowed else b"400", b"", public.encode(), b""])
 
+    def _read_role(self, role: str) -> Iterator[tuple[_Stamp, _Entry]]:
+        try:
+            with os.scandir(self._folder / f"{role}s") as found:
+                files = [file for file in found if file.name.endswith(".pub")]
+        except OSError as error:
+            _raise_if_starved(error)
+            return
+        for file in files:
+            try:
+                if entry := self._entries.get(stamp := _stamp(file.path)):
+                    yield stamp, entry
+                elif (path := Path(file)).is_file():
+                    yield stamp, (path.read_text(errors="replace").strip(), f"{role}/{path.stem}/")
+            except OSError as error:
+                _raise_if_starved(error)
+
 
 def _stamp(path: str) -> _Stamp:
     facts = os.stat(path)  # noqa: PTH116 (making a Path for each of a fleet's entries costs as much again)
     return path, facts.st_ctime_ns, facts.st_size
 
 
-def _stamps(folder: Path) -> list[_Stamp]:
-    if not os.access(folder, os.R_OK):
-        return []
-    with os.scandir(folder) as files:
-        return [_stamp(file.path) for file in files if file.name.endswith(".pub") and file.is_file()]
+def _raise_if_starved(error: OSError) -> None:
+    if error.errno in (errno.EMFILE, errno.ENFILE):
+        raise error
 
 
 def _is_current(stamp: _Stamp) -> bool:
     with contextlib.suppress(OSError):
         return _stamp(stamp[0]) == stamp
     return False
-
-
-def _read_entry(path: Path, role: str) -> tuple[str, str]:
-    return path.read_text(errors="replace").strip() if os.access(path, os.R_OK) else "", f"{role}/{path.stem}/"
 
 
 def _new_pair() -> _Pair:

@@ -172,7 +172,7 @@ class Daemon:
         waiters = self._desk.unanswered
         self._database.roll_back()
         self._open()
-        self._desk.problem = error
+        self._desk.problem = StorageError(str(error))  # the traceback would keep the whole turn in memory
         self._outbox.refuse(error, waiters)
 
     def _trouble(self) -> str:

@@ -2,6 +2,8 @@
 
 import contextlib
 import logging
+import os
+import socket as net
 from collections.abc import Iterator
 
 import msgspec
@@ -41,7 +43,8 @@ class Sockets:
         self._context.rcvhwm = self._context.sndhwm = QUEUE_DEPTH
         self._subscriptions: set[bytes] = set()
         self._wanted: dict[str, bool] = {}
-        self._unbound = ""  # the address for subscribers, while it is not listened on
+        self._listeners: dict[zmq.Socket[bytes], net.socket] = {}
+        self._is_shut = False  # to subscribers
         self._poller = zmq.Poller()
         try:
             self.doorman = Doorman(self._context, options.curve) if options.curve else None
@@ -50,20 +53,22 @@ class Sockets:
             self.feeds = [self._subscribe(address) for address in options.subscribe]
             self.feeds += [self._bind(zmq.PULL, options.pull_port)] if options.pull_port else []
         except BaseException:
-            self._context.destroy()
+            self.close()
             raise
         for socket in (self.requests, self._events, *self.feeds, *([self.doorman.socket] if self.doorman else [])):
             self._poller.register(socket, zmq.POLLIN)
 
     def close(self) -> None:
         self._context.destroy(linger=500)
+        for listener in self._listeners.values():
+            listener.close()
 
     def wait(self, milliseconds: int) -> list[zmq.Socket[bytes]]:
         """The sockets that have something to read. Subscriptions and logins are dealt with here."""
-        if self._unbound and self.doorman and self.doorman.can_read:  # with no file to spare, ZeroMQ's bind aborts
-            with contextlib.suppress(zmq.ZMQError):  # the port is freed a moment after it is given up
-                self._events.bind(self._unbound)
-                self._unbound = ""
+        if self._is_shut:
+            with contextlib.suppress(OSError):  # no file descriptor is free; subscribers wait until one is
+                self._accept(self._events)
+                self._is_shut = False
         ready = [socket for socket, _ in self._poller.poll(milliseconds)]
         if self._events in ready:
             self._read_subscriptions()
@@ -74,9 +79,9 @@ class Sockets:
     def enforce_allow_list(self) -> None:
         """ZeroMQ cannot drop one subscriber. So when a client is shut out, all are dropped, and log in again."""
         if self.doorman and (gone := self.doorman.reload()):
-            if not self._unbound:
-                self._unbound = self._events.get_string(zmq.LAST_ENDPOINT)
-                self._events.unbind(self._unbound)
+            if not self._is_shut:
+                self._events.unbind(self._events.get_string(zmq.LAST_ENDPOINT))
+                self._is_shut = True
             _log.info("shut out %s; subscribers must reconnect", ", ".join(name.rstrip("/") for name in gone))
 
     def arrived(self) -> Iterator[tuple[Route, Peer, memoryview | None]]:
@@ -139,18 +144,26 @@ class Sockets:
 
     def _bind(self, kind: int, port: int) -> zmq.Socket[bytes]:
         socket, host = self._context.socket(kind), self._options.bind.replace("localhost", "127.0.0.1")
-        socket.ipv6, socket.tcp_keepalive, socket.backlog = ":" in host, 1, 1024
+        socket.tcp_keepalive = 1
         if kind == zmq.XPUB:
             socket.maxmsgsize = 2048
         if self.doorman:
             self.doorman.guard(socket)
         try:
-            socket.bind(f"tcp://[{host}]:{port}" if ":" in host else f"tcp://{host}:{port}")
-        except zmq.ZMQError as error:
-            raise ServiceError(
-                f"cannot listen on {host}:{port} ({zmq.strerror(error.errno or 0)}): try another --port"
-            ) from None
+            family, *_, address = net.getaddrinfo(host, port, flags=net.AI_NUMERICHOST)[0]
+            listener = net.create_server(address, family=family, backlog=1024, dualstack_ipv6=":" in host)
+        except OSError as error:
+            cause = str(error.strerror).partition(" (")[0]
+            raise ServiceError(f"cannot listen on {host}:{port} ({cause}): try another --port") from None
+        listener.setblocking(False)
+        self._listeners[socket] = listener
+        self._accept(socket)
         return socket
+
+    def _accept(self, socket: zmq.Socket[bytes]) -> None:
+        """ZeroMQ gets a copy of our listener: its own bind would abort the process if no file descriptor were free."""
+        socket.set(zmq.USE_FD, os.dup(self._listeners[socket].fileno()))
+        socket.bind("tcp://*:*")  # the address is ignored
 
     def _subscribe(self, address: str) -> zmq.Socket[bytes]:
         socket = self._context.socket(zmq.SUB)
