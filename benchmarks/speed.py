@@ -17,7 +17,7 @@ from grbf_stream import GRBFClassifier, GRBFDetector
 
 SHAPES = ((4, 2), (16, 10), (64, 10), (256, 60))  # features and classes
 AGES = {"young": 0, "full": 50_000}
-ROWS = 5000
+ROWS, FEW_ROWS = 5000, 1500
 
 
 def run(folder):
@@ -82,11 +82,12 @@ def _shapes():
 
 
 def _real_streams(folder):
-    ratios = {}
-    for stream in streams.labelled(folder):
-        xs, labels = stream.samples(), stream.labels.tolist()
-        ratios[stream.name] = _classifying(GRBFClassifier(), xs, labels) / _forests(xs, labels)[0]
-    name, peer = f"predict + learn, {len(ratios)} real streams: geometric mean", "the faster of AMF and ARF"
-    yield [name, "", peer, f"{tables.geometric_mean(list(ratios.values())):.2f}"]
-    for which, pick in (("least", min), ("most", max)):
-        yield [f"the {which}: {pick(ratios, key=ratios.get)}", "", peer, f"{pick(ratios.values()):.2f}"]
+    for title, rows in (("real streams", None), (f"real streams' first {FEW_ROWS:,} rows", FEW_ROWS)):
+        ratios = {}
+        for stream in streams.labelled(folder):
+            xs, labels = stream.samples()[:rows], stream.labels.tolist()[:rows]
+            ratios[stream.name] = _classifying(GRBFClassifier(), xs, labels) / _forests(xs, labels)[0]
+        name, peer = f"predict + learn, {len(ratios)} {title}: geometric mean", "the faster of AMF and ARF"
+        yield [name, "", peer, f"{tables.geometric_mean(list(ratios.values())):.2f}"]
+        for which, pick in (("least", min), ("most", max)):
+            yield [f"the {which}: {pick(ratios, key=ratios.get)}", "", peer, f"{pick(ratios.values()):.2f}"]

@@ -70,7 +70,8 @@ class Daemon:
             sys.setswitchinterval(0.0005)  # a scrape's thread must hand the interpreter back quickly
             gc.freeze()
             self._is_ready = True
-            where, keys = f"{options.bind}:{options.port}", len(self._engine.keys)
+            host = f"[{options.bind}]" if ":" in options.bind else options.bind
+            where, keys = f"{host}:{options.port}", len(self._engine.keys)
             _log.info(
                 "ready on tcp://%s with %d keys in %s; metrics on port %d",
                 where,
