@@ -4,6 +4,7 @@ import re
 import resource
 import sqlite3
 import stat
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -221,6 +222,22 @@ def test_idle_keys_leave_memory_and_come_back_whole(engine):
     Chores(engine).finish()
     assert not engine.monitors and engine.status("pump").samples == status.samples
     assert snapshot.dump(engine.find("pump")) == before
+
+
+def test_a_round_of_snapshots_leaves_the_disk_to_another_thread(engine, monkeypatch):
+    monkeypatch.setattr("grbf_service.store.chores.ROUND_EVERY", 0.0)
+    chores, database, users = Chores(engine), engine.database, set()
+    for _ in range(3):
+        for number in range(20):
+            feed(engine, f"pump-{number}", healthy(700, number))
+        database._connection.set_trace_callback(lambda _: users.add(threading.current_thread()))
+        while engine.unsaved or chores.is_busy:
+            chores.work(0.002)
+            database.commit_in_background().result()
+        database._connection.set_trace_callback(None)
+    assert users and threading.current_thread() not in users
+    assert database.read("SELECT count(*) FROM journal") == [(20,)]
+    assert all(engine.snapshots.read(key)[0][1] == snapshot.dump(engine.monitors[key]) for key in engine.keys)
 
 
 def test_old_samples_go_but_an_alerts_stay_for_a_year(engine):

@@ -66,7 +66,7 @@ class Job:
                 keys |= dict.fromkeys(chunk.keys)
                 self._pass_on(engine, on_alert)
                 if chores:
-                    chores.work(1.0)  # the next chunk's commit takes this in
+                    chores.catch_up()  # the next chunk's commit takes this in
                 on_chunk()
             runner.finish()
             self._pass_on(engine, on_alert)

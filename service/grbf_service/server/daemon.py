@@ -80,7 +80,7 @@ class Daemon:
                 options.port + HTTP_OFFSET,
             )
             while self._outbox.turn or not self._is_stopping:
-                ready = self._sockets.wait(0 if self._chores.is_busy or self._outbox.turn else 200)
+                ready = self._sockets.wait(self._patience())
                 with self._lock:
                     self._turn(ready)
             with self._lock:
@@ -115,18 +115,28 @@ class Daemon:
             self._fall_back(error)
 
     def _commit(self, turn: Turn, is_loaded: bool) -> None:
-        """Under load, upkeep joins the turn's transaction. Otherwise it comes after the answers."""
+        """Under load, upkeep joins the turn's transaction. Otherwise it follows the answers, in one of its own."""
         database, chores, elapsed = self._database, self._chores, time.monotonic() - turn.started
         if is_loaded and not self._desk.problem:
             chores.work(CHORES_BEHIND if chores.is_behind else CHORES_LOADED)
         if is_loaded and not turn.alerts:  # a scrape must see no alert that may yet be lost
             turn.commit = database.commit_in_background()
             return
-        database.commit()
-        self._outbox.deliver()
-        if not (is_loaded or self._desk.problem):
-            chores.work(max(CHORES, min(elapsed, TURN) / 8))
+        if database.has_changes():  # a query need not wait for upkeep
             database.commit()
+        self._outbox.deliver()
+        if not (is_loaded or self._desk.problem or database.is_busy):
+            chores.work(max(CHORES, min(elapsed, TURN) / 8))
+            if database.has_changes():
+                database.commit_in_background()
+
+    def _patience(self) -> int:
+        """The milliseconds to wait for a request, before going on with what else there is."""
+        if self._outbox.turn:
+            return 0
+        if self._chores.is_busy:
+            return 1 if self._database.is_busy else 0
+        return 200
 
     def _read(self, ready: Sequence[object], deadline: float) -> int:
         desk, count = self._desk, 0

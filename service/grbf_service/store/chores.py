@@ -1,7 +1,14 @@
-"""Upkeep of the state folder, in steps short enough to run between requests."""
+"""Upkeep of the state folder, in steps short enough to run between requests.
 
+Steps defer what touches the disk to the commit's thread. Each yields the bytes that it has left there.
+"""
+
+import itertools
+import math
 import time
 from collections.abc import Iterator
+
+import msgspec
 
 from grbf_service.engine import snapshot
 from grbf_service.store.durable import DurableEngine
@@ -14,12 +21,14 @@ SWEEP_EVERY = 10.0
 IDLE = 900.0  # seconds after which a key leaves memory
 MEMORY = 4 << 30  # bytes of models, past which the least recently used leave
 OVERHEAD = 48 << 10  # bytes of Python objects around a key's arrays
+WRITE_RATE = 800e6  # bytes a second, at which deferred writes count against the time for upkeep
 
 
 class Chores:
     def __init__(self, engine: DurableEngine, memory: int = MEMORY) -> None:
         self._engine, self._memory = engine, memory
-        self._doing: Iterator[None] | None = None
+        self._doing: Iterator[float] | None = None
+        self._slice = math.inf  # seconds that one transaction may spend on pruning
         self._round_at = self._swept_at = time.monotonic()
         self._journal_limit = LEAST_JOURNAL
         self._pulses_position = engine.journal.position  # when what is known of each key's gaps was last written
@@ -35,6 +44,26 @@ class Chores:
 
     def work(self, seconds: float) -> None:
         """Do what is due for about this long. The engine's changes must have been staged, and a commit must follow."""
+        deadline, self._slice = time.monotonic() + seconds, seconds
+        for size in self._due():
+            deadline -= size / WRITE_RATE
+            if time.monotonic() > deadline:
+                return
+        self._doing = None
+
+    def catch_up(self) -> None:
+        """`work` on this thread, until nothing is left."""
+        for _ in self._due():
+            self._engine.database.write_deferred()
+        self._doing = None
+
+    def finish(self) -> None:
+        """Snapshot every key, so that the next start has no journal to replay."""
+        self._doing = self._round()
+        self.catch_up()
+        self._engine.database.commit()
+
+    def _due(self) -> Iterator[float]:
         engine, now = self._engine, time.monotonic()
         if self._doing is None:
             is_overdue = engine.unsaved and now - self._round_at > ROUND_EVERY
@@ -42,35 +71,47 @@ class Chores:
                 self._doing = self._round()
             elif engine.history.waiting_bytes > MOST_WAITING or now - self._swept_at > SWEEP_EVERY:
                 self._doing = self._sweep()
-        for _ in self._doing or ():
-            if time.monotonic() > now + seconds:
-                return
-        self._doing = None
+        return self._doing or iter(())
 
-    def finish(self) -> None:
-        """Snapshot every key, so that the next start has no journal to replay."""
-        for _ in self._round():
-            pass
-        self._engine.database.commit()
-
-    def _round(self) -> Iterator[None]:
-        """The journal is kept back to the round before, for a key that must fall back to its older snapshot."""
-        engine, database = self._engine, self._engine.database
+    def _round(self) -> Iterator[float]:
+        engine = self._engine
         position, engine.journal.fresh_bytes, self._round_at = engine.journal.position, 0, time.monotonic()
         single = {key for key, place in engine.snapshots.places.items() if not place.is_doubled}
-        for key in engine.unsaved | single:
+        for key in [*engine.unsaved, *(single - engine.unsaved)]:
             if key in engine.unsaved:
-                engine.save(key)
+                yield engine.save(key)
             elif key in engine.snapshots.places:
                 self._double(key)
-            yield
-        previous = database.get("saved", int, 0)
-        database.put("saved", position)
-        database.put("silence", engine.silence)
+                yield 0
+        self._save_silence()
         self._journal_limit = max(LEAST_JOURNAL, sum(place.size for place in engine.snapshots.places.values()))
+        yield from self._in_background(self._close_round(position))
+        yield from self._sweep()
+
+    def _close_round(self, position: int) -> Iterator[None]:
+        """The journal is kept back to the round before, for a key that must fall back to its older snapshot."""
+        engine = self._engine
+        previous = engine.database.get("saved", int, 0)
+        engine.database.put("saved", position)
         yield from engine.journal.prune(previous)
         engine.ledger.prune(time.time())
-        yield from self._sweep()
+
+    def _in_background(self, steps: Iterator[None]) -> Iterator[float]:
+        """Take steps that use only the database, a slice to each commit."""
+        is_over = False
+
+        def advance() -> None:
+            nonlocal is_over
+            deadline = time.monotonic() + self._slice
+            is_over = all(time.monotonic() < deadline for _ in steps)
+
+        while not is_over:
+            self._engine.database.defer(advance)
+            yield math.inf
+
+    def _save_silence(self) -> None:
+        engine, self._pulses_position = self._engine, self._engine.journal.position
+        engine.database.defer(engine.database.put, "silence", msgspec.Raw(msgspec.msgpack.encode(engine.silence)))
 
     def _double(self, key: str) -> None:
         engine = self._engine
@@ -82,24 +123,21 @@ class Chores:
             if key not in engine.damaged and (key in engine.monitors or engine.load(key)):
                 engine.save(key)
 
-    def _sweep(self) -> Iterator[None]:
+    def _sweep(self) -> Iterator[float]:
         engine, now = self._engine, time.time()
         self._swept_at = time.monotonic()
         if engine.journal.position != self._pulses_position:
-            self._pulses_position = engine.journal.position
-            engine.database.put("silence", engine.silence)
+            self._save_silence()
         for key in engine.history.waiting_keys if engine.history.waiting_bytes > MOST_WAITING else ():
-            engine.history.write(key, now)
-            yield
-        yield from engine.history.prune(now)
-        yield from engine.log.prune(now)
+            yield engine.history.write(key, now)
+        yield from self._in_background(itertools.chain(engine.history.prune(now), engine.log.prune(now)))
         resident = 0
         for monitor in sorted(engine.monitors.values(), key=lambda monitor: -monitor.used):
             size = monitor.models.nbytes + OVERHEAD
             if resident + size <= self._memory and engine.silence.now - monitor.used < IDLE:
                 resident += size
             elif engine.monitors.get(monitor.key) is monitor:
-                if monitor.key in engine.unsaved:
-                    engine.save(monitor.key)
+                written = engine.save(monitor.key) if monitor.key in engine.unsaved else 0
                 del engine.monitors[monitor.key]
-            yield
+                yield written
+            yield 0

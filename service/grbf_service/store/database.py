@@ -75,6 +75,18 @@ class Database:
         self._connection.close()
         os.close(self._lock)
 
+    @property
+    def is_busy(self) -> bool:
+        """Whether a commit is running in the background, so that any use would wait."""
+        return bool(self._committing and not self._committing.done())
+
+    def has_changes(self) -> bool:
+        """Whether anything has been written or deferred since the last commit began. This does not wait."""
+        if self._deferred or self.is_busy:
+            return bool(self._deferred)
+        self._wait()
+        return self._connection.in_transaction
+
     def read(self, sql: str, *values: Any) -> list[Any]:
         with self._access() as connection:
             return connection.execute(sql, values).fetchall()
@@ -91,6 +103,12 @@ class Database:
     def defer(self, writes: Callable[..., object], *arguments: Any) -> None:
         """Put off a call that writes until the database is next used, so that a commit's thread can make it."""
         self._deferred.append(partial(writes, *arguments))
+
+    def write_deferred(self) -> None:
+        self._wait()
+        deferred, self._deferred = self._deferred, []
+        for call in deferred:
+            call()
 
     def commit(self) -> None:
         with self._access() as connection:
@@ -147,10 +165,7 @@ class Database:
     @contextmanager
     def _access(self) -> Iterator[sqlite3.Connection]:
         if not getattr(_thread, "is_writer", False):
-            self._wait()
-            deferred, self._deferred = self._deferred, []
-            for call in deferred:
-                call()
+            self.write_deferred()
         try:
             yield self._connection
         except sqlite3.Error as error:

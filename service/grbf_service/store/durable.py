@@ -124,19 +124,19 @@ class DurableEngine(Engine):
         events, self._logged = self._logged, []
         return events
 
-    def save(self, key: str) -> None:
-        """Write the key's snapshot, after a commit; and a version too, if the last is a day old."""
+    def save(self, key: str) -> int:
+        """Snapshot the key, after `stage`, with a version if the last is a day old. Returns the bytes to write."""
         monitor, now = self.monitors[key], time.time()
         data = snapshot.dump(monitor)
-        self.history.write(key, now)
+        copies = 1 if key in self.snapshots.places else 2
+        size = self.history.write(key, now)
         self.snapshots.write(key, self.journal.position, data)
         self.snapshots.write_status(status_of(monitor))
         self.unsaved.discard(key)
         if monitor.models.watch.state.is_watching and now - monitor.versioned > 86400:
-            daily = [version.saved for version in self.snapshots.versions(key) if version.reason == DAILY]
-            monitor.versioned = max(daily, default=0.0)
-            if now - monitor.versioned > 86400:
-                self.snapshots.save_version(key, now, DAILY, monitor.life.samples, data)
+            self.database.defer(self._save_daily, monitor, now, monitor.life.samples, data)
+            copies += 1
+        return size + copies * len(data)
 
     def start_over(self, key: str) -> None:
         """Give a key whose snapshots are all damaged an empty model, ready for one to be restored."""
@@ -144,6 +144,13 @@ class DurableEngine(Engine):
         self.snapshots.forget(key, versions_too=False)
         self.history.forget(key)
         del self.damaged[key], self._keys[key]
+
+    def _save_daily(self, monitor: Monitor, now: float, samples: int, data: bytes) -> None:
+        daily = [version.saved for version in self.snapshots.versions(monitor.key) if version.reason == DAILY]
+        monitor.versioned = max(daily, default=0.0)
+        if now - monitor.versioned > 86400:
+            self.snapshots.save_version(monitor.key, now, DAILY, samples, data)
+            monitor.versioned = now
 
     def _track(self, message: messages.Message) -> None:
         if isinstance(message, messages.Create):

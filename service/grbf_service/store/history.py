@@ -83,9 +83,12 @@ class History:
         self.waiting_bytes -= sum(len(part.rows) + len(part.scores) for part in parts)
         return parts
 
-    def write(self, key: str, now: float) -> None:
+    def write(self, key: str, now: float) -> int:
+        """Returns the bytes to write."""
+        before = self.waiting_bytes
         for part in self.drop_waiting(key):
             self._database.defer(self._write, key, part, now)
+        return before - self.waiting_bytes
 
     def read(self, key: str, column: int, low: float, high: float) -> Table:
         """The stored samples whose `column`, SAMPLE or TIME, lies from `low` to `high`."""

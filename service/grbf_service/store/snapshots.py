@@ -1,5 +1,6 @@
 """Each key's last two snapshots, its last status, and the versions that it can be rolled back to."""
 
+from functools import partial
 from typing import NamedTuple
 
 import msgspec
@@ -21,7 +22,7 @@ class Place(NamedTuple):
 
 class Snapshots:
     def __init__(self, database: Database) -> None:
-        self._database = database
+        self._database, self._defer = database, partial(database.defer, database.write)
         rows = database.read(
             "SELECT key, max(generation), max(position), min(position) = max(position), max(length(data))"
             " FROM snapshots GROUP BY key"
@@ -35,14 +36,14 @@ class Snapshots:
     def write(self, key: str, position: int, data: bytes) -> None:
         old = self.places.get(key)
         generation = old.generation + 1 if old else 1
-        self._database.write("DELETE FROM snapshots WHERE key = ? AND generation < ?", key, generation - 1)
-        self._database.write("INSERT INTO snapshots VALUES (?, ?, ?, ?)", key, generation, position, data)
+        self._defer("DELETE FROM snapshots WHERE key = ? AND generation < ?", key, generation - 1)
+        self._defer("INSERT INTO snapshots VALUES (?, ?, ?, ?)", key, generation, position, data)
         self.places[key] = Place(generation, position, bool(old and old.position == position), len(data))
         if not old:
             self.write(key, position, data)
 
     def write_status(self, status: Status) -> None:
-        self._database.write("REPLACE INTO statuses VALUES (?, ?)", status.key, msgspec.msgpack.encode(status))
+        self._defer("REPLACE INTO statuses VALUES (?, ?)", status.key, msgspec.msgpack.encode(status))
 
     def status(self, key: str) -> Status:
         return self._database.decode(self._database.read("SELECT data FROM statuses WHERE key = ?", key)[0][0], Status)
