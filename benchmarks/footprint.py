@@ -20,6 +20,7 @@ from grbf_client import Client
 from grbf_service.server import child
 
 FLEET = 10_000
+ROUNDS = 4
 FLAGS = "--warm-up", "2000", "--silent-after", "never"
 INSPECT = """
 from grbf_service import compiling
@@ -88,14 +89,17 @@ def _fleet(scratch):
         while scraper.is_alive():
             delays.append(tables.seconds(lambda: client.predict("pump-0", x)))
         yield "the slowest answer during ten scrapes", f"{1000 * max(delays):.0f} ms"
-        yield (
-            "the slowest answer during a round of snapshots",
-            f"{1000 * _during_snapshots(daemon, client, rows, names, x):.0f} ms",
-        )
+        calls = {
+            "answer": lambda: client.predict("pump-0", x),
+            "acknowledgement": lambda: (client.publish("pump-0", x), client.flush()),
+        }
+        rounds = [_during_snapshots(daemon, client, rows, names, calls.values()) for _ in range(ROUNDS)]
+        for name, delay in zip(calls, np.max(rounds, axis=0), strict=True):
+            yield f"the slowest {name} during {ROUNDS} rounds of snapshots", f"{1000 * delay:.0f} ms"
 
 
-def _during_snapshots(daemon, client, rows, names, x):
-    """Feed every key until the journal's size falls, which is when a round begins, and then only ask."""
+def _during_snapshots(daemon, client, rows, names, calls):
+    """Feed every key until the journal's size falls, which is when a round begins, and then time each call."""
 
     def journal():
         return float(re.search(r"^grbf_journal_bytes (.*)", daemon.get("/metrics")[1], re.MULTILINE)[1])
@@ -106,7 +110,10 @@ def _during_snapshots(daemon, client, rows, names, x):
             client.publish_many(f"pump-{key % FLEET}", rows[:500], names)
         client.flush()
         before = now
-    deadline, delays = time.monotonic() + 8, []
-    while time.monotonic() < deadline:
-        delays.append(tables.seconds(lambda: client.predict("pump-0", x)))
-    return np.max(delays)
+    slowest = []
+    for call in calls:
+        deadline, delays = time.monotonic() + 4, []
+        while time.monotonic() < deadline:
+            delays.append(tables.seconds(call))
+        slowest.append(max(delays))
+    return slowest

@@ -21,7 +21,7 @@ SWEEP_EVERY = 10.0
 IDLE = 900.0  # seconds after which a key leaves memory
 MEMORY = 4 << 30  # bytes of models, past which the least recently used leave
 OVERHEAD = 48 << 10  # bytes of Python objects around a key's arrays
-WRITE_RATE = 800e6  # bytes a second, at which deferred writes count against the time for upkeep
+WRITE_RATE = 400e6  # bytes a second, at which deferred writes count against the time for upkeep
 
 
 class Chores:
