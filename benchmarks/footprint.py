@@ -9,6 +9,7 @@ import tempfile
 import threading
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -89,13 +90,15 @@ def _fleet(scratch):
         while scraper.is_alive():
             delays.append(tables.seconds(lambda: client.predict("pump-0", x)))
         yield "the slowest answer during ten scrapes", f"{1000 * max(delays):.0f} ms"
-        calls = {
-            "answer": lambda: client.predict("pump-0", x),
-            "acknowledgement": lambda: (client.publish("pump-0", x), client.flush()),
-        }
-        rounds = [_during_snapshots(daemon, client, rows, names, calls.values()) for _ in range(ROUNDS)]
-        for name, delay in zip(calls, np.max(rounds, axis=0), strict=True):
-            yield f"the slowest {name} during {ROUNDS} rounds of snapshots", f"{1000 * delay:.0f} ms"
+        calls = lambda: client.predict("pump-0", x), lambda: (client.publish("pump-0", x), client.flush())
+        rounds = [_during_snapshots(daemon, client, rows, names, calls) for _ in range(ROUNDS)]
+        (answers, _), (acknowledgements, syncs) = np.transpose(rounds, (1, 2, 0))
+        for name, delays in (
+            (f"the slowest answer in each of {ROUNDS} rounds of snapshots", answers),
+            ("the slowest acknowledgement in each", acknowledgements),
+            ("the slowest sync of an unrelated file, at the same time", syncs),
+        ):
+            yield name, ", ".join(f"{1000 * delay:.0f}" for delay in delays) + " ms"
 
 
 def _during_snapshots(daemon, client, rows, names, calls):
@@ -110,10 +113,18 @@ def _during_snapshots(daemon, client, rows, names, calls):
             client.publish_many(f"pump-{key % FLEET}", rows[:500], names)
         client.flush()
         before = now
-    slowest = []
-    for call in calls:
-        deadline, delays = time.monotonic() + 4, []
-        while time.monotonic() < deadline:
-            delays.append(tables.seconds(call))
-        slowest.append(max(delays))
-    return slowest
+    with tempfile.TemporaryFile(dir=daemon.log.parent) as file, ThreadPoolExecutor(2) as pool:
+
+        def sync():
+            os.pwrite(file.fileno(), b"x", 0)
+            os.fsync(file.fileno())
+
+        return [list(pool.map(_slowest, (call, sync), (0, 0.005))) for call in calls]
+
+
+def _slowest(call, pause):
+    deadline, delays = time.monotonic() + 4, []
+    while time.monotonic() < deadline:
+        delays.append(tables.seconds(call))
+        time.sleep(pause)
+    return max(delays)

@@ -1,5 +1,7 @@
 """The journal: every message that changed a key, one entry for each commit."""
 
+import bisect
+import itertools
 from collections.abc import Iterator, Sequence
 
 import msgspec
@@ -9,6 +11,8 @@ from grbf_service.engine.messages import AnyMessage, Message
 from grbf_service.errors import ServiceError
 from grbf_service.store.database import Database
 from grbf_stream.errors import StateError
+
+PRUNED_BYTES = 1 << 20
 
 _decode = msgspec.msgpack.Decoder(list[AnyMessage]).decode
 
@@ -37,8 +41,11 @@ class Journal:
         return int(self._database.read("SELECT total(length(data)) FROM journal WHERE position > ?", position)[0][0])
 
     def prune(self, until: int) -> Iterator[None]:
-        while (oldest := self._database.read("SELECT min(position) FROM journal")[0][0]) and oldest <= until:
-            self._database.write("DELETE FROM journal WHERE position <= ?", min(oldest + 7, until))
+        """A step drops one long entry, or several short ones: a deletion reads all that it frees."""
+        oldest = "SELECT position, length(data) FROM journal WHERE position <= ? ORDER BY position LIMIT 64"
+        while rows := self._database.read(oldest, until):
+            count = bisect.bisect(list(itertools.accumulate(size for _, size in rows)), PRUNED_BYTES)
+            self._database.write("DELETE FROM journal WHERE position <= ?", rows[max(count - 1, 0)][0])
             yield
 
     def _write(self, position: int, messages: list[Message]) -> None:
