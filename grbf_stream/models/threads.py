@@ -1,8 +1,8 @@
 """Running several models at once. Kernels release the GIL."""
 
 import functools
+import itertools
 import os
-import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
@@ -22,10 +22,10 @@ def _pool(purpose: str, process: int) -> ThreadPoolExecutor:
 
 def _submit(purpose: str, job: Callable[[], First]) -> Future[First]:
     """The job runs once. A pool refuses it after the main thread ends, or queues it and fails to start a thread."""
-    future, claim = Future[First](), threading.Lock()
+    future, turns = Future[First](), itertools.count()
 
     def run() -> None:
-        if claim.acquire(blocking=False):
+        if next(turns) == 0:
             try:
                 future.set_result(job())
             except BaseException as error:
