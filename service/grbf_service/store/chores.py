@@ -133,11 +133,11 @@ class Chores:
         yield from self._in_background(itertools.chain(engine.history.prune(now), engine.log.prune(now)))
         resident = 0
         for monitor in sorted(engine.monitors.values(), key=lambda monitor: -monitor.used):
-            size = monitor.models.nbytes + OVERHEAD
+            size, written = monitor.models.nbytes + OVERHEAD, 0
             if resident + size <= self._memory and engine.silence.now - monitor.used < IDLE:
                 resident += size
             elif engine.monitors.get(monitor.key) is monitor:
-                written = engine.save(monitor.key) if monitor.key in engine.unsaved else 0
+                if monitor.key in engine.unsaved:
+                    written = engine.save(monitor.key)
                 del engine.monitors[monitor.key]
-                yield written
-            yield 0
+            yield written
