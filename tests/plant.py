@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 from click.testing import CliRunner
+from prometheus_client.parser import text_string_to_metric_families
 from scipy.signal import lfilter
 
 from grbf_service.cli import main
@@ -104,6 +105,13 @@ def grbf(*arguments, fails=False, **options):
 
 def spawn(*arguments, **options):
     return subprocess.Popen([sys.executable, "-m", "grbf_service", *map(str, arguments)], text=True, **options)
+
+
+def metric(daemon, name, **labels):
+    families = text_string_to_metric_families(daemon.get("/metrics")[1])
+    return next(
+        s.value for family in families for s in family.samples if s.name == name and labels.items() <= s.labels.items()
+    )
 
 
 def eventually(check, seconds=60):

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import re
 import resource
 import socket
 import stat
@@ -15,7 +14,7 @@ import zmq
 from grbf_client import Client, Refused, Subscriber, Unavailable, sockets
 from grbf_service.server import child
 from grbf_wire.basics import EVENTS_OFFSET, topic
-from plant import Machine, eventually, grbf
+from plant import Machine, eventually, grbf, metric
 
 
 @pytest.fixture(scope="module")
@@ -25,10 +24,6 @@ def guarded(tmp_path_factory):
         grbf("keygen", name, *flags, "--curve", folder / "keys", "--out", folder / name)
     with child.serve(folder / "state", "--curve", str(folder / "keys"), "--warm-up", "2000") as daemon:
         yield daemon, folder
-
-
-def logins_refused(daemon):
-    return float(re.search(r"^grbf_logins_refused_total (.*)", daemon.get("/metrics")[1], re.MULTILINE)[1])
 
 
 def test_an_open_port_needs_curve_or_a_flag(tmp_path):
@@ -155,9 +150,9 @@ def test_a_client_gets_in_once_its_entry_is_there_whatever_else_is(guarded):
             return any(event.sample > after for event in iter(lambda: events.poll(0.2), None))
 
         eventually(lambda: hears(0), 20)
-        refused = logins_refused(daemon)
+        refused = metric(daemon, "grbf_logins_refused_total")
         (entries / "new.pub").rename(folder / "aside")
-        eventually(lambda: logins_refused(daemon) > refused, 20)
+        eventually(lambda: metric(daemon, "grbf_logins_refused_total") > refused, 20)
         (folder / "aside").rename(entries / "new.pub")
         count = sensor.status("new").samples
         eventually(lambda: hears(count), 20)

@@ -16,14 +16,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import zmq
-from prometheus_client.parser import text_string_to_metric_families
 
 from grbf_client import Alert, Client, ClientError, Refused, Result, Subscriber, Unavailable
 from grbf_client.aio import AsyncClient, AsyncSubscriber
 from grbf_service.server import child
 from grbf_stream.models import columns
 from grbf_wire import basics
-from plant import Machine, blobs, eventually, grbf, names
+from plant import Machine, blobs, eventually, grbf, metric, names
 
 
 @pytest.fixture
@@ -37,13 +36,6 @@ def raw(daemon):
             return msgpack.unpackb(socket.recv())
 
         yield ask
-
-
-def metric(daemon, name, **labels):
-    families = text_string_to_metric_families(daemon.get("/metrics")[1])
-    return next(
-        s.value for family in families for s in family.samples if s.name == name and labels.items() <= s.labels.items()
-    )
 
 
 def test_the_daemon_and_replay_give_the_same_answers(daemon, client, key, tmp_path):
@@ -60,6 +52,7 @@ def test_the_daemon_and_replay_give_the_same_answers(daemon, client, key, tmp_pa
         client.flush()
         heard = (event for event in iter(lambda: events.poll(30), None) if isinstance(event, Result))
         results = list(itertools.islice((result for result in heard if result.key == key), 1500))
+        assert events.poll(1) is None
     assert [result.sample for result in results] == list(range(1, 1501))
     assert [result.label for result in results][1:] == replayed.label[1:].tolist()
     assert predicted == [result.label for result in results[:300]]
@@ -86,7 +79,7 @@ BAD = {
     "time not a number": ([GOOD | {"ts": math.nan}], "invalid", "ts"),
     "zero byte in key": ([GOOD | {"key": "a\0b"}], "invalid", "zero byte"),
     "long key": ([GOOD | {"key": "k" * 257}], "limit", "256"),
-    "long feature name": ([GOOD | {"x": {"f" * 257: 1.0}}], "limit|invalid", "256"),
+    "long feature name": ([GOOD | {"x": {"f" * 257: 1.0}}], "limit", "256"),
     "long name to predict": ([GOOD | {"op": "predict", "x": {"f" * 257: 1.0}}], "limit", "256"),
     "too many features": ([GOOD | {"x": dict.fromkeys(names(1025), 1.0)}], "limit", "1024"),
     "too many in all": ([GOOD | {"x": dict.fromkeys(names(1024), 1.0)}], "limit", "1024"),
