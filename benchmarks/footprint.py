@@ -25,7 +25,7 @@ ROUNDS = 4
 FLAGS = "--warm-up", "2000", "--silent-after", "never"
 INSPECT = """
 from grbf_service import compiling
-from grbf_stream.kernels import classifier
+from grbf_stream.classifier import kernel as classifier
 compiling.warm_up()
 print(*classifier.run.inspect_asm().values())
 """

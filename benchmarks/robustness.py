@@ -7,11 +7,11 @@ import numpy as np
 import streams
 import tables
 from grbf_stream import GRBFClassifier
-from grbf_stream.kernels import classifier
+from grbf_stream.classifier import kernel as classifier
 from streams import prequential
 
 DRAWS = 5
-LAYERS = ("SLOW", "FAST", "FINE", "HIDDEN", "SEQUENCE", "LAST_LABEL", "LATELY")
+LAYERS = ("MIXTURE", "CENTROID", "NEIGHBOURS", "HIDDEN", "SEQUENCE", "LAST_LABEL", "SMOOTHED")
 
 
 class Without(GRBFClassifier):
@@ -20,7 +20,7 @@ class Without(GRBFClassifier):
     layer = 0
 
     def predict_proba_one(self, x):
-        self._model.state.pool.weights[self.layer] = 0.0
+        self._model.state.stacking.weights[self.layer] = 0.0
         return super().predict_proba_one(x)
 
 

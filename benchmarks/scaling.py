@@ -11,8 +11,9 @@ from grbf_service import compiling
 from grbf_service.config import SettingsBook
 from grbf_service.engine.engine import Engine
 from grbf_service.engine.messages import Samples
-from grbf_stream.kernels import classifier, exemplars, hidden
-from grbf_stream.kernels.batch import ASK
+from grbf_stream.classifier import hidden, neighbours
+from grbf_stream.classifier import kernel as classifier
+from grbf_stream.rows.batch import ASK
 
 BASE = {"keys": 1, "rows": 50_000, "classes": 6, "features": 16}
 
@@ -44,7 +45,7 @@ def _growth(what, **changes):
     small, costs = BASE | changes, []
     for sizes in (small, small | {what: 10 * small[what]}):
         engine, seconds = _learn(**sizes)
-        costs.append([seconds, sum(monitor.models.nbytes for monitor in engine.monitors.values())])
+        costs.append([seconds, sum(stream.model.nbytes for stream in engine.streams.values())])
     return [f"{what}, from {small[what]:,}", *(f"× {growth:.1f}" for growth in np.divide(costs[1], costs[0]))]
 
 
@@ -57,12 +58,12 @@ def _peak():
 
 def _share(features, peak):
     """The operations that scoring one sample needs in its inner loops, against the time that all of it takes."""
-    models = _learn(**BASE | {"features": features})[0].monitors["0"].models
-    state, rows = models.classifier.state, workloads.stream(20_000, features, BASE["classes"])[0]
+    model = _learn(**BASE | {"features": features})[0].streams["0"].model
+    state, rows = model._classifier.state, workloads.stream(20_000, features, BASE["classes"])[0]
     whitening = (2 + classifier.SHORTLIST) * features * (features + 1)
-    distances = 3 * features * (state.slow.count + state.classes)
-    sketch = 4 * features * exemplars.count(state.fine) / 2  # twice as many of its 16-bit values fit a register
+    distances = 3 * features * (state.mixture.count + state.classes)
+    sketch = 4 * features * neighbours.count(state.neighbours) / 2  # twice as many of its 16-bit values fit a register
     operations = whitening + distances + sketch + 2 * hidden.UNITS * (features + state.classes)
     modes, answers = np.full(len(rows), ASK), np.empty((len(rows), state.classes))
-    work = partial(models.classifier.run, rows, np.zeros(len(rows)), np.zeros_like(modes), modes, answers)
+    work = partial(model._classifier.run, rows, np.zeros(len(rows)), np.zeros_like(modes), modes, answers)
     return [features, f"{operations * len(rows) / tables.median_seconds(work) / peak:.0%}"]

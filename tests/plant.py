@@ -14,9 +14,9 @@ from grbf_service.cli import main
 from grbf_service.config import SettingsBook
 from grbf_service.engine.engine import Engine
 from grbf_service.engine.status import status_of
-from grbf_service.files.chunks import Chunk
+from grbf_service.inputs.files.chunks import Chunk
 from grbf_service.replay.runner import Runner
-from grbf_stream.kernels import batch
+from grbf_stream.rows import batch
 from grbf_wire.settings import Settings
 
 START = 1.7e9
@@ -68,7 +68,7 @@ def replay(rows, times=None, labels=None, features_settings=None, **settings):
     labels = None if labels is None else np.array(labels, object)
     chunk = Chunk(names(rows.shape[1]), rows, ["key"], np.zeros(len(rows), np.int64), times, labels)
     scores = np.concatenate([scored.scores for scored in Runner(engine).feed(chunk)[0].scored])
-    return Outcome(engine.take_events(), scores, status_of(engine.monitors["key"]), engine)
+    return Outcome(engine.take_events(), scores, status_of(engine.streams["key"]), engine)
 
 
 class Machine:

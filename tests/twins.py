@@ -3,8 +3,10 @@
 import numpy as np
 from scipy import special, stats
 
-from grbf_stream.kernels import exemplars, growth, hidden, landmarks, metric, mixture, pool, recent, sequence
-from grbf_stream.kernels.mixture import TAILS
+from grbf_stream.classifier import centroid, hidden, neighbours, sequence, stacking
+from grbf_stream.density import landmarks
+from grbf_stream.mixture import growth, metric, mixture
+from grbf_stream.mixture.mixture import TAILS
 
 
 def cut(values, size):
@@ -18,18 +20,18 @@ def scatter_of(kept, size):
     return upper + np.triu(upper, 1).T
 
 
-def in_units(frame, row):
-    return (row - cut(frame.origin, len(row))) * cut(frame.per_unit, len(row))
+def in_units(scaler, row):
+    return (row - cut(scaler.origin, len(row))) * cut(scaler.per_unit, len(row))
 
 
-def frame_variance(frame):
-    return cut(np.maximum(frame.variance, 1e-4 * frame.peak_variance), frame.features)
+def scaler_variance(scaler):
+    return cut(np.maximum(scaler.variance, 1e-4 * scaler.peak_variance), scaler.features)
 
 
-def frame_observe(frame, row):
+def scaler_observe(scaler, row):
     """The running mean and variance after an ordinary sample."""
-    mean, variance, seen = cut(np.array([frame.mean, frame.variance, frame.seen]), len(row))
-    offset, gain = in_units(frame, row) - mean, 1 / (seen + 1)
+    mean, variance, seen = cut(np.array([scaler.mean, scaler.variance, scaler.seen]), len(row))
+    offset, gain = in_units(scaler, row) - mean, 1 / (seen + 1)
     return mean + gain * offset, (1 - gain) * (variance + gain * offset**2)
 
 
@@ -103,21 +105,21 @@ def adapted_axes(directions, variances, deviation, rate, pull, target):
     return (q * np.sign(np.diag(r))).T, (variances + rate * (along**2 - variances + pull * target)) / (1 + rate * pull)
 
 
-def recent_vote(layer, x):
+def centroid_vote(layer, x):
     covariance = cut(layer.metric.covariance, len(x))
     squares = np.array([mahalanobis(x - centre, covariance) for centre in cut(layer.centres, len(x))])
     power = (TAILS + np.isfinite(x).sum()) / 2
-    return np.log(special.softmax(-power * np.log1p(squares / TAILS)) + recent.DOUBT)
+    return np.log(special.softmax(-power * np.log1p(squares / TAILS)) + centroid.DOUBT)
 
 
 def exemplar_distances(layer, x, per_spread):
     scales = np.exp(cut(layer.log_relevance, len(x))) * cut(per_spread, len(x))
-    return np.nansum(scales * np.abs(cut(layer.rows[: layer.born], len(x)) - x), axis=1) + exemplars.NEAREST * len(x)
+    return np.nansum(scales * np.abs(cut(layer.rows[: layer.born], len(x)) - x), axis=1) + neighbours.NEAREST * len(x)
 
 
-def exemplar_vote(layer, distances, neighbours, classes):
-    say = distances[neighbours] ** -exemplars.FALL_OFF
-    return np.bincount(layer.label[neighbours].astype(int), say / say.sum(), classes)
+def exemplar_vote(layer, distances, listed, classes):
+    say = distances[listed] ** -neighbours.FALL_OFF
+    return np.bincount(layer.label[listed].astype(int), say / say.sum(), classes)
 
 
 def hidden_pass(layer, z):
@@ -143,14 +145,14 @@ def sequence_vote(layer):
     return np.log(cut(layer.belief, count) @ (steps / steps.sum(axis=1, keepdims=True)) + sequence.DOUBT)
 
 
-def pooled(state, ballots):
+def stacked(state, ballots):
     return special.softmax(state.weights[: state.layers] @ ballots)
 
 
-def pool_learn(state, ballots, label):
-    slope, uncertainty = ballots[:, label] - ballots @ pooled(state, ballots), cut(state.uncertainty, state.layers)
+def stacking_learn(state, ballots, label):
+    slope, uncertainty = ballots[:, label] - ballots @ stacked(state, ballots), cut(state.uncertainty, state.layers)
     stride = np.linalg.solve(np.linalg.inv(uncertainty) + np.outer(slope, slope), slope)
-    return np.maximum(state.weights[: state.layers] + stride, pool.LEAST_WEIGHT)
+    return np.maximum(state.weights[: state.layers] + stride, stacking.LEAST_WEIGHT)
 
 
 def remoteness(marks, x):
@@ -159,9 +161,9 @@ def remoteness(marks, x):
     return np.log(nearest[np.isfinite(nearest)] + landmarks.NEAREST).mean()
 
 
-def shift_level(ref, averages, scale):
-    length = np.linalg.norm(averages[scale] @ cut(ref.whiteners[0, scale], ref.features))
-    return (length - ref.usual[0, scale]) / (ref.limit[0, scale] - ref.usual[0, scale])
+def shift_level(baseline, averages, scale):
+    length = np.linalg.norm(averages[scale] @ cut(baseline.whiteners[0, scale], baseline.features))
+    return (length - baseline.usual[0, scale]) / (baseline.limit[0, scale] - baseline.usual[0, scale])
 
 
 def published_activations(layer, x):

@@ -10,11 +10,11 @@ from typing import Any
 import msgspec
 import zmq
 
-from grbf_client import sockets
+from grbf_client import sockets, tokens
 from grbf_client.errors import Refused, Unavailable
-from grbf_wire.basics import LARGEST_MESSAGE, LARGEST_MODEL, VERSION
+from grbf_wire.basics import LARGEST_MESSAGE, VERSION
 from grbf_wire.replies import Ack, AnyReply, Done, Refusal, Reply
-from grbf_wire.requests import Import, Query, Request, Sync
+from grbf_wire.requests import Query, Request, Sync
 
 FIRST_TIMEOUT, TIMEOUT = 10.0, 30.0  # seconds without an answer: from a daemon never reached, and from one that was
 MOST_WAITING, MOST_WAITING_BYTES = 100_000, 32 << 20
@@ -48,6 +48,8 @@ class Channel:
         self._refusal: Refusal | None = None  # the first since the last flush
         self._warned_of: Refusal | None = None
         self._refusals = 0
+        self.skipped = 0  # rows that their keys already held
+        self.problems: list[str] = []  # with relayed readings, since the caller last cleared it
         self._answer: Reply | None = None
         self._problem: Refusal | None = None
         self._was_reached = self._has_warned = False
@@ -76,11 +78,19 @@ class Channel:
         self.raise_refusals()
 
     def command(self, kind: Callable[..., Request], *fields: Any, **named: Any) -> Done:
+        """Send an operator's command after all that was sent before it, and return its outcome."""
+
+        def attempt(token: str) -> Done:
+            self.send(kind, *fields, **named, token=token)
+            self.flush()
+            assert self._done
+            return self._done
+
         self.flush()
-        self.send(kind, *fields, **named)
-        self.flush()
-        assert self._done
-        return self._done
+        return self._as_operator(attempt)
+
+    def ask_as_operator(self, kind: Callable[..., Query], *fields: Any) -> Any:
+        return self._as_operator(lambda token: self.ask(kind, *fields, token=token))
 
     def ask(self, kind: Callable[..., Query], *fields: Any, **named: Any) -> Any:
         """The answer to a query, which sees all that was sent before it."""
@@ -98,6 +108,17 @@ class Channel:
             more = f" ({self._refusals - 1} more requests were refused)" if self._refusals > 1 else ""
             self._refusal, self._refusals = None, 0
             raise Refused(refusal.message + more, refusal.cause)
+
+    def _as_operator(self, attempt: Callable[[str], Any]) -> Any:
+        """A daemon makes a new token at each start, which may have come while the request waited."""
+        token = tokens.read(self._address)
+        while True:
+            try:
+                return attempt(token)
+            except Refused as error:
+                used, token = token, tokens.read(self._address)
+                if error.cause != "forbidden" or token == used:
+                    raise
 
     def _connect(self) -> zmq.Socket[bytes]:
         socket = sockets.connect(zmq.DEALER, self._address, self._credentials)
@@ -121,9 +142,8 @@ class Channel:
             frame = self._encode(request)
         except (TypeError, ValueError, OverflowError, RecursionError) as error:
             raise Refused(f"cannot send the request: {error}") from None
-        limit = LARGEST_MODEL if isinstance(request, Import) else LARGEST_MESSAGE
-        if len(frame) > limit:
-            raise Refused(f"the request takes {len(frame):,} bytes, and the limit is {limit:,}", "limit")
+        if len(frame) > LARGEST_MESSAGE:
+            raise Refused(f"the request takes {len(frame):,} bytes, and the limit is {LARGEST_MESSAGE:,}", "limit")
         return frame
 
     def _has_room(self) -> bool:
@@ -214,6 +234,9 @@ class Channel:
         for outcome in ack.outcomes:
             if isinstance(outcome, Done):
                 self._done = outcome
+                if outcome.seq > self._acked:
+                    self.skipped += outcome.skipped
+                    self.problems += outcome.problems
             elif outcome.seq > self._acked:
                 self._refusal = min(self._refusal or outcome, outcome, key=lambda refusal: refusal.seq)
                 self._refusals += 1

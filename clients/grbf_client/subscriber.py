@@ -1,5 +1,6 @@
 """The subscriber: every alert, in order and once, and the results of samples as they pass."""
 
+import contextlib
 import logging
 import time
 from collections import deque
@@ -24,7 +25,8 @@ class Subscriber:
     """Iterate over it for `Alert` and `Result` events.
 
     Alerts start past the log's offset `after`: 0 gives all that are stored, and None only new ones. None is lost,
-    however slow the reader or often the daemon restarts. Results are best effort. `keys` is a key or a pattern.
+    however slow the reader or often the daemon restarts. Results are best effort, and `results=False` leaves them
+    out. `keys` is a key or a pattern. `address`, `credentials` and `timeout` are as for `Client`.
     """
 
     def __init__(
@@ -69,14 +71,15 @@ class Subscriber:
         return event
 
     def poll(self, seconds: float) -> Alert | Result | None:
-        """The next event, or None if there is none within this time."""
+        """The next event, or None if there is none within this many `seconds`."""
         deadline = time.monotonic() + seconds
         while not self._ready:
             now = time.monotonic()
             if now >= self._look_at:
                 self._read_log()
             elif self._events.socket.poll(int(1000 * max(0.0, min(deadline, self._look_at) - now)) + (now < deadline)):
-                self._take(self._decode(self._events.socket.recv_multipart()[-1]))
+                with contextlib.suppress(msgspec.ValidationError):  # a type of event that a later daemon has added
+                    self._take(self._decode(self._events.socket.recv_multipart()[-1]))
             if not self._ready and now >= deadline:
                 return None
         return self._ready.popleft()

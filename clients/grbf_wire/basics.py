@@ -14,7 +14,8 @@ LONGEST_NAME = 256  # characters in a key, label or feature name
 MOST_FEATURES = 1024
 MOST_ROWS = 100_000  # in one batch
 LARGEST_MESSAGE = 16 << 20  # bytes
-LARGEST_MODEL = 128 << 20  # an import may pass LARGEST_MESSAGE; past this the socket drops the connection
+LARGEST_FRAME = 128 << 20  # an import may pass LARGEST_MESSAGE; past this the socket drops the connection
+LARGEST_MODEL = (4 << 30) - 1  # in all the parts of an upload
 EARLIEST_TIME, LATEST_TIME = -1e10, 2.5e11  # seconds since 1970; up to the year 9900, so milliseconds are refused
 
 Name = Annotated[str, Meta(min_length=1, max_length=LONGEST_NAME)]

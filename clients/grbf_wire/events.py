@@ -1,15 +1,16 @@
-"""What the daemon publishes: alerts, and the results of samples."""
+"""What the daemon publishes: alerts, and the results of samples.
+
+A later daemon may add fields, and values of `kind`, `severity` and `event`. These types take them all.
+"""
 
 from collections.abc import Iterator
-from typing import Literal
 
 from msgspec import Struct
 
 from grbf_wire.basics import Label
 
-Kind = Literal["novel", "known fault", "drift", "stuck", "silent"]
-Severity = Literal["info", "warning", "critical"]
-SEVERITIES: tuple[Severity, ...] = ("info", "warning", "critical")
+KINDS = "novel", "known fault", "drift", "stuck", "silent"
+SEVERITIES = "info", "warning", "critical"
 
 
 class Finding(Struct, frozen=True):
@@ -27,9 +28,9 @@ class Alert(Struct, frozen=True, kw_only=True, tag_field="type", tag="alert"):
 
     id: str
     key: str
-    event: Literal["opened", "changed", "acknowledged", "closed"] = "opened"
-    kind: Kind
-    severity: Severity
+    event: str = "opened"  # or "changed", "acknowledged" or "closed"
+    kind: str  # see KINDS
+    severity: str  # see SEVERITIES
     message: str = ""
     is_open: bool = True
     opened_sample: int

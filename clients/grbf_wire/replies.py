@@ -9,7 +9,7 @@ from grbf_wire.events import Alert
 from grbf_wire.settings import Settings
 
 Cause = Literal["malformed", "version", "invalid", "limit", "unknown", "forbidden", "storage", "damaged", "internal"]
-Stage = Literal["annealing", "learning", "watching"]
+STAGES = "annealing", "learning", "watching"
 
 
 class Reply(Struct, kw_only=True, tag_field="type", tag=str.lower):
@@ -17,7 +17,7 @@ class Reply(Struct, kw_only=True, tag_field="type", tag=str.lower):
 
 
 class Refusal(Reply, tag="error"):
-    cause: Cause
+    cause: str  # a `Cause`, or one that a later daemon has added
     message: str
 
 
@@ -27,6 +27,8 @@ class Done(Reply):
     keys: list[str]
     teaching: int | None = None
     samples: int | None = None  # that a teaching was made from
+    skipped: int = 0  # rows of a batch that the key already held
+    problems: list[str] = []  # why relayed readings were not taken
 
 
 class Ack(Reply):
@@ -57,13 +59,13 @@ class Status(Struct, kw_only=True):
     key: str
     samples: int
     time: float | None  # of the latest sample
-    stage: Stage
+    stage: str  # see STAGES
     progress: float  # of the warm-up, from 0 to 1
     sigma: float  # the width that annealing still adds, in standard deviations
     mu: float  # the coupling of the fields to their shared shape
     neurons: int
     features: list[str]
-    unwatched: list[str]  # features that the reference does not know
+    unwatched: list[str]  # features that the baseline does not know
     missing: dict[str, int]
     classes: dict[Label, int]
     accuracy: float | None  # over the last 1,000 labelled samples
@@ -121,4 +123,8 @@ class Model(Reply):
     model: bytes
 
 
-AnyReply = Ack | Refusal | Done | Prediction | Statuses | Alerts | KeySettings | Versions | History | Model
+class Sources(Reply):
+    notes: dict[str, bytes]  # what each relay last noted, by its name
+
+
+AnyReply = Ack | Refusal | Done | Prediction | Statuses | Alerts | KeySettings | Versions | History | Model | Sources

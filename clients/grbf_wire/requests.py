@@ -5,9 +5,11 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from grbf_wire.basics import MOST_FEATURES, MOST_ROWS, Count, Features, Label, Name, Time, UncheckedFeatures
-from grbf_wire.settings import Settings
+from grbf_wire.settings import GivenSettings
 
 AlertId = Annotated[str, Meta(max_length=300)]
+Word = Annotated[str, Meta(max_length=64)]
+Seconds = Annotated[float, Meta(ge=0, le=1e21)]
 Action = Literal["end-warm-up", "mute", "unmute", "freeze", "unfreeze", "reanneal", "save", "rollback", "delete"]
 
 
@@ -15,12 +17,12 @@ class Envelope(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A request that names its `client` is numbered by `seq`, and applied once. Otherwise `seq` is only echoed."""
 
     v: int
-    client: Annotated[str, Meta(max_length=64)] = ""
+    client: Word = ""
     seq: Annotated[int, Meta(ge=-(2**62), le=2**62)] = 0
 
 
 class Request(Envelope, frozen=True, kw_only=True, tag_field="op", tag=str.lower, forbid_unknown_fields=True):
-    pass
+    token: Word = ""  # shows that the sender is the daemon's own user, and so an operator
 
 
 class Publish(Request, frozen=True, gc=False):
@@ -37,6 +39,33 @@ class Batch(Request, frozen=True):
     labels: Annotated[list[Label | None], Meta(max_length=MOST_ROWS)] | None = None
     ts: bytes | Annotated[list[Time], Meta(max_length=MOST_ROWS)] | None = None
     backfill: bool = False
+    source: Word = ""  # names one reading of one file: rows that the key had from elsewhere are skipped
+
+
+class Delivery(Struct, frozen=True, array_like=True, gc=False):
+    """The readings of one message from a broker."""
+
+    readings: list[tuple[Name, Name, float]]  # each a key, a feature and a value
+    time: Time
+    is_stamped: bool = True  # otherwise `time` is the arrival
+    receipt: Annotated[bytes, Meta(max_length=16)] = b""  # the same each time that the message is delivered
+    is_repeat: bool = False  # the broker may have delivered it before
+    is_retained: bool = False  # an old value, which may complete samples but makes none
+    is_queued: bool = False  # it waited at the broker
+
+
+class Relay(Request, frozen=True):
+    """Readings of single tags, which the daemon keeps on disk and assembles into samples."""
+
+    source: Name
+    holder: Word  # a relay is refused once another holder has claimed its source
+    claim: bool = False
+    deliveries: Annotated[list[Delivery], Meta(max_length=MOST_ROWS)] = []
+    interval: Annotated[float, Meta(ge=1e-3, le=1e21)] | None = None  # seconds between samples
+    max_age: Seconds = 3600.0  # for which a value is held
+    listened: Annotated[float, Meta(ge=0, le=10)] = 0.0  # seconds since the last, in which no reading was missed
+    is_last: bool = False  # for a while: samples that have all their readings need wait no longer
+    note: Annotated[bytes, Meta(max_length=1 << 16)] | None = None  # kept for the source's next holder
 
 
 class Command(Request, frozen=True):
@@ -74,13 +103,22 @@ class Control(Command, frozen=True):
 
 class Configure(Command, frozen=True):
     keys: Name
-    settings: Settings | None = None  # None drops what was set for this pattern
+    settings: GivenSettings | None = None  # None drops what was set for this pattern
 
 
 class Import(Command, frozen=True):
     key: Name
     model: bytes | None = None
     source: Name | None = None  # another key, in place of `model`
+    upload: Word | None = None  # or the name of a finished upload
+
+
+class Upload(Command, frozen=True):
+    """A part of a model that is too large for one request."""
+
+    name: Word
+    start: Count  # the bytes before this part
+    data: bytes
 
 
 class Query(Request, frozen=True):
@@ -90,7 +128,7 @@ class Query(Request, frozen=True):
 class Sync(Query, frozen=True):
     """Asks how far a numbered client's requests have got."""
 
-    of: Annotated[str, Meta(max_length=64)]
+    of: Word
     after: Count = 0
 
 
@@ -137,7 +175,11 @@ class Export(Query, frozen=True):
     key: Name
 
 
+class GetSources(Query, frozen=True, tag="sources"):
+    pass
+
+
 AnyRequest = (
-    Publish | Batch | Teach | Undo | Acknowledge | Control | Configure | Import
-    | Sync | Predict | GetStatus | GetLog | GetAlerts | GetSettings | GetVersions | GetHistory | Export
+    Publish | Batch | Relay | Teach | Undo | Acknowledge | Control | Configure | Import | Upload
+    | Sync | Predict | GetStatus | GetLog | GetAlerts | GetSettings | GetVersions | GetHistory | Export | GetSources
 )  # fmt: skip

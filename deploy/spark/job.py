@@ -26,6 +26,7 @@ def main(source, out, lateness, models, once, every, files_per_batch, metrics_po
     if metrics_port:
         totals.serve(spark, metrics_port, metrics_bind)
     reader = spark.readStream.schema(spark.read.parquet(source).schema).option("maxFilesPerTrigger", files_per_batch)
+    reader.option("maxFileAge", "36500d")  # by default, a file a week older than the newest is passed over
     watched = cluster.watch(reader.parquet(source), layers, lateness, Path(models) if models else None)
     writer = watched.everything.writeStream.partitionBy("output").option("checkpointLocation", f"{out}/checkpoint")
     interval = f"{config.seconds(every):.0f} seconds"

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from grbf_stream.kernels import published
-from grbf_stream.kernels.arrays import Doubles, Floats, Ints
-from grbf_stream.kernels.published import CENTRES, FIELDS, REVERSE, Layer
+from grbf_stream.arrays import Doubles, Floats, Ints
+from grbf_stream.classic import kernel as published
+from grbf_stream.classic.kernel import CENTRES, FIELDS, REVERSE, Layer
 
 COOLING = 0.88  # of σ, at each step
 COLDEST = 3e-3  # of the first σ

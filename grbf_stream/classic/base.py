@@ -10,13 +10,13 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 from tqdm import tqdm
 
+from grbf_stream.arrays import Doubles, Floats, Ints
 from grbf_stream.classic import inputs
+from grbf_stream.classic import kernel as published
 from grbf_stream.classic.annealing import RATE, Annealer, Step
+from grbf_stream.classic.kernel import CENTRES, FIELDS, WEIGHTS, Layer
 from grbf_stream.errors import InputError
-from grbf_stream.kernels import published
-from grbf_stream.kernels.arrays import Doubles, Floats, Ints
-from grbf_stream.kernels.batch import UNLABELLED
-from grbf_stream.kernels.published import CENTRES, FIELDS, WEIGHTS, Layer
+from grbf_stream.rows.batch import UNLABELLED
 
 SAMPLES_A_NEURON, MOST_NEURONS = 100, 4000
 RANK = 14  # D′, as in the paper's experiment

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from sklearn.utils.multiclass import check_classification_targets
 
+from grbf_stream.arrays import Doubles, Ints
 from grbf_stream.errors import InputError
-from grbf_stream.kernels.arrays import Doubles, Ints
-from grbf_stream.kernels.batch import UNLABELLED
+from grbf_stream.rows.batch import UNLABELLED
 
 
 class Scaler:

@@ -5,11 +5,11 @@ from typing import Literal
 
 import numpy as np
 
+from grbf_stream.arrays import Ints
 from grbf_stream.classic.annealing import Annealer
 from grbf_stream.classic.base import SequentialNetwork
+from grbf_stream.classic.kernel import DELTA_OUTPUT, LOCAL_OUTPUT, Layer
 from grbf_stream.errors import InputError
-from grbf_stream.kernels.arrays import Ints
-from grbf_stream.kernels.published import DELTA_OUTPUT, LOCAL_OUTPUT, Layer
 
 
 class BMLC(SequentialNetwork):

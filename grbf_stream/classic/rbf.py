@@ -12,9 +12,9 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.validation import check_is_fitted, validate_data
 from tqdm import tqdm, trange
 
+from grbf_stream.arrays import Doubles
 from grbf_stream.classic import inputs
 from grbf_stream.errors import InputError
-from grbf_stream.kernels.arrays import Doubles
 
 Kernel = Literal["gaussian", "full-gaussian", "multiquadric", "thin-plate"]
 Centres = Literal["kmeans", "samples", "ols"]

@@ -1,6 +1,5 @@
 """The classifier."""
 
-import math
 from collections import OrderedDict
 from functools import partial
 from typing import Any
@@ -9,16 +8,17 @@ import numpy as np
 from river import base
 from river.utils import dataframe
 
+from grbf_stream.arrays import Doubles, Ints
+from grbf_stream.classifier.model import ClassifierModel
 from grbf_stream.errors import InputError
 from grbf_stream.estimators.common import DensityEstimator, as_frame
 from grbf_stream.estimators.single import SingleVote
-from grbf_stream.kernels.arrays import Doubles, Ints
-from grbf_stream.kernels.batch import ASK, LEARN, UNLABELLED
-from grbf_stream.models.categories import is_missing
-from grbf_stream.models.classifier import Classes, ClassifierModel
-from grbf_stream.models.fields import Rule
-from grbf_stream.models.lengths import Length
-from grbf_stream.models.threads import side_by_side
+from grbf_stream.mixture.fields import Rule
+from grbf_stream.rows.batch import ASK, LEARN, UNLABELLED
+from grbf_stream.rows.categories import is_missing
+from grbf_stream.rows.classes import Classes
+from grbf_stream.rows.lengths import Length
+from grbf_stream.threads import side_by_side
 
 AWAITED = 1024  # predictions whose votes are kept for a label that comes late
 
@@ -97,7 +97,7 @@ class GRBFClassifier(DensityEstimator, base.Classifier):
         else:
             self._set_aside()
         if self._awaited and (votes := self._awaited.pop(packed, None)) and not state.has_voted and y is not None:
-            # The pool is judged on the votes as they were cast, so it learns to distrust what goes stale.
+            # The stacking is judged on the votes as they were cast, so it learns to distrust what goes stale.
             state.earlier.ravel()[:], state.is_late = np.frombuffer(votes, np.float32), 1
         voter.label[0] = label
         while not voter.learn():
@@ -145,7 +145,7 @@ class GRBFClassifier(DensityEstimator, base.Classifier):
     def _run_model(self, rows: Doubles, labels: Ints, mode: int) -> Doubles:
         self._set_aside()
         answers = np.empty((len(rows), len(self._classes) if mode == ASK else 0))
-        self._model.run(rows, np.full(len(rows), math.nan), labels, np.full(len(rows), mode), answers)
+        self._model.run(rows, np.ones(len(rows)), labels, np.full(len(rows), mode), answers)
         return answers
 
     def _widen(self, names: list[Any]) -> None:

@@ -9,16 +9,16 @@ import numpy as np
 import pandas as pd
 from river.utils import dataframe
 
+from grbf_stream.arrays import Doubles
+from grbf_stream.density.model import DensityModel
 from grbf_stream.errors import InputError
 from grbf_stream.estimators.single import Single, seconds
-from grbf_stream.kernels import batch
-from grbf_stream.kernels.arrays import Doubles
-from grbf_stream.kernels.batch import ASK
-from grbf_stream.models.categories import as_numbers
-from grbf_stream.models.columns import Columns
-from grbf_stream.models.density import DensityModel
-from grbf_stream.models.fields import Rule
-from grbf_stream.models.lengths import Length
+from grbf_stream.mixture.fields import Rule
+from grbf_stream.rows import batch, clock
+from grbf_stream.rows.batch import ASK
+from grbf_stream.rows.categories import as_numbers
+from grbf_stream.rows.columns import Columns
+from grbf_stream.rows.lengths import Length
 
 
 class DensityEstimator:
@@ -29,6 +29,7 @@ class DensityEstimator:
         self._columns = Columns()
         self._categories: dict[Any, list[str]] = {}
         self._density = DensityModel.new(Length.parse(anneal), rule)
+        self._clock = clock.Clock()
         self._single: Single | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -62,7 +63,7 @@ class DensityEstimator:
         return self._density.threshold(alpha)
 
     def _bind(self) -> Single:
-        self._single = Single(self._density.state)
+        self._single = Single(self._density.state, self._clock)
         return self._single
 
     def _score(self, x: dict[Any, Any], column: int) -> float:
@@ -94,7 +95,8 @@ class DensityEstimator:
         time = math.nan if t is None else seconds(t)
         packed = self._columns.pack_exact(x) or self._admit(x)
         single = self._single or self._bind()
-        single.sample[:], single.time[0], single.packed = packed, time, packed
+        single.sample[:] = single.packed = packed
+        single.step[0] = single.tick(time) if math.isfinite(time) else 1.0
         return single
 
     def _arrange(self, frame: nw.DataFrame[Any]) -> Doubles:
@@ -116,7 +118,7 @@ class DensityEstimator:
 
     def _run_density(self, rows: Doubles, mode: int) -> Doubles:
         scores = np.empty((len(rows), batch.SCORES))
-        self._density.run(rows, np.full(len(rows), math.nan), np.full(len(rows), mode), scores)
+        self._density.run(rows, np.ones(len(rows)), np.full(len(rows), mode), scores)
         return scores
 
 

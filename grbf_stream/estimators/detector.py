@@ -5,14 +5,14 @@ from typing import Any
 from river import base
 
 from grbf_stream.estimators.common import DensityEstimator, as_frame
-from grbf_stream.kernels.batch import LEARN
+from grbf_stream.rows.batch import LEARN
 
 
 class GRBFDetector(DensityEstimator, base.AnomalyDetector):
     """Scores how unlike the stream so far a sample is.
 
     It needs no scaler. Features may be numbers, booleans or text, and may come and go. It keeps adapting, so a
-    lasting change becomes normal in time; the daemon's frozen reference is for streams where it must not.
+    lasting change becomes normal in time; the daemon's baseline is for streams where it must not.
 
     Parameters
     ----------

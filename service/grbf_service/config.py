@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 
 from grbf_service.errors import ServiceError
-from grbf_stream.models.lengths import Length
+from grbf_stream.rows.lengths import Length
 from grbf_wire.basics import matches
 from grbf_wire.settings import FeatureSettings, Settings
 
@@ -74,12 +74,16 @@ def unmatched(settings: Settings, features: list[str]) -> list[str]:
 
 
 class SettingsBook:
-    """The defaults, then the configuration's patterns, then those set while running. Later ones win."""
+    """The defaults; what a replay stored with a key; the configuration's patterns; and those set while running.
+
+    Later ones win.
+    """
 
     def __init__(self, configured: Iterable[tuple[str, Settings]] = ()) -> None:
         self._configured = list(configured)
         for _, settings in self._configured:
             Rules.of(_merge(DEFAULTS, [settings]))
+        self.stored: dict[str, Settings] = {}  # by key
         self.live: dict[str, Settings] = {}
         self.edition = 0  # changes whenever any key's settings may have
         self._shares = 1
@@ -105,9 +109,13 @@ class SettingsBook:
     def pinned_patterns(self) -> list[str]:
         return [pattern for pattern, layer in (*self._configured, *self.live.items()) if layer.pinned]
 
+    def given(self, key: str, patterns: Iterable[tuple[str, Settings]]) -> Settings:
+        """What is stored with a key, changed by the `patterns` that match it, without the defaults."""
+        layers = [layer for pattern, layer in patterns if matches(key, pattern)]
+        return _merge(self.stored.get(key, Settings()), layers)
+
     def resolve(self, key: str) -> Settings:
-        layers = [layer for pattern, layer in (*self._configured, *self.live.items()) if matches(key, pattern)]
-        settings = _merge(DEFAULTS, layers)
+        settings = _merge(DEFAULTS, [self.given(key, (*self._configured, *self.live.items()))])
         if settings.fleet_false_alerts:
             share = _per_week(settings.fleet_false_alerts) / self._shares
             if not settings.false_alerts or share < _per_week(settings.false_alerts):
@@ -119,7 +127,7 @@ def _merge(base: Layer, layers: Iterable[Layer]) -> Layer:
     for layer in layers:
         given = {name: value for name, value in msgspec.structs.asdict(layer).items() if value is not None}
         if isinstance(base, Settings) and "features" in given:
-            old = base.features or {}
+            old = dict(base.features or {})
             given["features"] = old | {
                 name: _merge(old.get(name, FeatureSettings()), [new]) for name, new in given["features"].items()
             }

@@ -14,16 +14,17 @@ from contextlib import closing
 import msgspec
 import pytest
 
+from grbf_service.api.api import Api
 from grbf_service.config import SettingsBook
-from grbf_service.engine import messages, snapshot
+from grbf_service.engine import envelope, messages, snapshot
 from grbf_service.engine.engine import Engine
 from grbf_service.engine.status import status_of
 from grbf_service.errors import EXPECTED
-from grbf_service.server.desk import Desk, Peer
-from grbf_service.store.chores import Chores
+from grbf_service.server.dispatcher import Dispatcher, Peer
 from grbf_service.store.database import Database
 from grbf_service.store.durable import DurableEngine
 from grbf_service.store.history import Retention
+from grbf_service.store.maintenance import Maintenance
 from grbf_wire.replies import Refusal
 from grbf_wire.settings import Settings
 from plant import healthy, names
@@ -142,7 +143,7 @@ def test_requests(tmp_path, rounds):
     for count in rounds(6):
         with closing(Database(tmp_path / "state")) as database:
             engine = DurableEngine(database, SettingsBook([("*", Settings(warm_up=30))]), Retention())
-            desk = Desk(engine, causes)
+            dispatcher = Dispatcher(Api(engine), causes)
             for _ in range(600):
                 request = chance.choice(REQUESTS) | {"v": 1}
                 data = msgspec.msgpack.encode(mutated(request, chance) if chance.random() < 0.6 else request)
@@ -151,16 +152,16 @@ def test_requests(tmp_path, rounds):
                     engine.prepare(key)
                 engine.commit()
                 position = engine.journal.position
-                desk.receive((b"peer",), Peer("", is_operator=True), data, 100.0)
-                ((_, reply),) = desk.finish()
-                msgspec.msgpack.encode([reply, engine.commit()]), desk.clear()
+                dispatcher.receive((b"peer",), Peer("", is_operator=True), data, 100.0)
+                ((_, reply),) = dispatcher.finish()
+                msgspec.msgpack.encode([reply, engine.commit()]), dispatcher.clear()
                 if isinstance(reply, Refusal):
                     assert reply.cause != "internal", (count, data, reply)
                     assert engine.journal.position == position, (count, data, reply)
-            models = {key: snapshot.dump(monitor) for key, monitor in engine.monitors.items()}
+            models = {key: snapshot.dump(stream) for key, stream in engine.streams.items()}
             recovered = DurableEngine(database, engine.book, Retention())
             assert {key: snapshot.dump(recovered.find(key)) for key in models} == models
-            Chores(engine).finish()
+            Maintenance(engine).finish()
         shutil.rmtree(tmp_path / "state")
     print(f"{600 * (count + 1):,} requests: {dict(causes)}")
     assert causes["malformed"] and causes["invalid"]
@@ -178,21 +179,21 @@ def test_stored_models(rounds, rule):
     learn = messages.Samples("key", names(3), rows.tobytes(), None, ["a", None, "b", None] * 50)
     engine.prepare("key"), engine.apply(learn)
     engine.apply(messages.Teach("key", 1, "fault", True, names(3), (rows + 9).tobytes()))
-    good, outcomes = snapshot.dump(engine.monitors["key"]), Counter()
-    body = msgspec.msgpack.decode(snapshot.unseal(good))
+    good, outcomes = snapshot.dump(engine.streams["key"]), Counter()
+    body = msgspec.msgpack.decode(envelope.unseal(good)[1])
     for _ in rounds(700):
         with pytest.raises(EXPECTED):
             snapshot.load("key", good[:-1] if (damaged := mutated_bytes(good, chance)) == good else damaged)
         # With its checksum put right, a changed model must be refused, or be safe to run.
         try:
-            monitor = snapshot.load(
-                "key", snapshot.seal(msgspec.msgpack.encode(body | {"models": mutated(body["models"], chance)}))
+            stream = snapshot.load(
+                "key", envelope.seal(msgspec.msgpack.encode(body | {"model": mutated(body["model"], chance)}))
             )
         except EXPECTED:
             outcomes["refused"] += 1
             continue
         try:
-            monitor.take(learn, []), monitor.predict({"f0": 1.0}), status_of(monitor)
+            stream.take(learn, []), stream.predict({"f0": 1.0}), status_of(stream)
             outcomes["ran"] += 1
         except (ArithmeticError, LookupError, ValueError):
             outcomes["raised"] += 1  # the daemon refuses the request, and reads the key back

@@ -20,7 +20,7 @@ import zmq
 from grbf_client import Alert, Client, ClientError, Refused, Result, Subscriber, Unavailable
 from grbf_client.aio import AsyncClient, AsyncSubscriber
 from grbf_service.server import child
-from grbf_stream.models import columns
+from grbf_stream.rows import columns
 from grbf_wire import basics
 from plant import Machine, blobs, eventually, grbf, metric, names
 

@@ -21,11 +21,12 @@ from grbf_service.engine import messages, scored, snapshot
 from grbf_service.engine.engine import Engine
 from grbf_service.errors import ServiceError, StorageError
 from grbf_service.server import child
-from grbf_service.store.chores import Chores
+from grbf_service.store import alert_log
 from grbf_service.store.database import Database
 from grbf_service.store.durable import DurableEngine
 from grbf_service.store.history import Retention
-from grbf_stream.models.density import DensityModel
+from grbf_service.store.maintenance import Maintenance
+from grbf_stream.density.model import DensityModel
 from grbf_wire.settings import Settings
 from plant import START, Machine, eventually, grbf, healthy, names
 
@@ -50,7 +51,7 @@ def engine(tmp_path):
 
 
 def feed(engine, key, rows):
-    engine.apply(samples(key, rows, engine.prepare(key).life.samples))
+    engine.apply(samples(key, rows, engine.prepare(key).state.samples))
     return engine.commit()
 
 
@@ -69,7 +70,7 @@ def test_cuts_and_reloads_change_no_answer(cuts, seed, rule):
         for part in np.split(np.arange(3000), sorted(set(cuts))):
             for found in engine.apply(samples("key", rows[part], part[0], labels[part[0] : part[-1] + 1])):
                 scores += zip(found.scores.tolist(), found.answers()[0], found.answers()[1].tolist(), strict=True)
-            engine.monitors["key"] = snapshot.load("key", data := snapshot.dump(engine.monitors["key"]))
+            engine.streams["key"] = snapshot.load("key", data := snapshot.dump(engine.streams["key"]))
         return scores, engine.events, data
 
     whole = run([])
@@ -84,9 +85,9 @@ def test_the_folder_is_private_and_takes_one_daemon(daemon):
 
 def test_a_newer_or_lost_database_is_refused_untouched(tmp_path):
     Database(tmp_path).close()
-    sql(tmp_path, "PRAGMA user_version = 2")
+    sql(tmp_path, "PRAGMA user_version = 3")
     before = (tmp_path / "state.db").read_bytes()
-    with pytest.raises(ServiceError, match=r"format 2.*upgrade"):
+    with pytest.raises(ServiceError, match=r"format 3.*upgrade"):
         Database(tmp_path)
     assert (tmp_path / "state.db").read_bytes() == before
     for content, message in ((b"", "missing or empty"), (b"not a database" * 500, "damaged")):
@@ -144,7 +145,7 @@ def test_a_full_disk_refuses_writes_and_recovers(tmp_path, count, room):
         client.flush()
         engine = Engine(SettingsBook([("*", Settings(warm_up="2000"))]))
         engine.prepare("pump"), engine.apply(samples("pump", rows))
-        assert client.export_model("pump") == snapshot.dump(engine.monitors["pump"])
+        assert client.export_model("pump") == snapshot.dump(engine.streams["pump"])
 
 
 def test_a_scrape_under_load_shows_only_alerts_that_are_on_disk(tmp_path):
@@ -204,40 +205,40 @@ def test_a_client_carries_on_with_a_daemon_that_has_new_state(tmp_path):
 
 def test_one_keys_failure_changes_nothing(engine, monkeypatch):
     rows = healthy(900)
-    feed(engine, "pump", rows[:300]), Chores(engine).finish(), feed(engine, "pump", rows[300:600])
+    feed(engine, "pump", rows[:300]), Maintenance(engine).finish(), feed(engine, "pump", rows[300:600])
     engine.apply(samples("pump", rows[600:700], 600))
-    before = snapshot.dump(engine.monitors["pump"])
+    before = snapshot.dump(engine.streams["pump"])
     run = DensityModel.run
     monkeypatch.setattr(DensityModel, "run", lambda self, *given: (run(self, *given), 1 / (len(given[0]) - 7)))
     with pytest.raises(ServiceError, match="changed nothing"):
         engine.apply(samples("pump", rows[700:707]))
-    assert snapshot.dump(engine.monitors["pump"]) == before
+    assert snapshot.dump(engine.streams["pump"]) == before
     assert engine.history.read("pump", scored.SAMPLE, 0, 999).rows[:, 0].tolist() == list(range(1, 701))
 
 
 def test_idle_keys_leave_memory_and_come_back_whole(engine):
     feed(engine, "pump", healthy(900))
-    before, status = snapshot.dump(engine.monitors["pump"]), engine.status("pump")
-    engine.silence.now += 3600
-    Chores(engine).finish()
-    assert not engine.monitors and engine.status("pump").samples == status.samples
+    before, status = snapshot.dump(engine.streams["pump"]), engine.status("pump")
+    engine.heartbeats.now += 3600
+    Maintenance(engine).finish()
+    assert not engine.streams and engine.status("pump").samples == status.samples
     assert snapshot.dump(engine.find("pump")) == before
 
 
 def test_a_round_of_snapshots_leaves_the_disk_to_another_thread(engine, monkeypatch):
-    monkeypatch.setattr("grbf_service.store.chores.ROUND_EVERY", 0.0)
-    chores, database, users = Chores(engine), engine.database, set()
+    monkeypatch.setattr("grbf_service.store.maintenance.ROUND_EVERY", 0.0)
+    maintenance, database, users = Maintenance(engine), engine.database, set()
     for _ in range(3):
         for number in range(20):
             feed(engine, f"pump-{number}", healthy(700, number))
         database._connection.set_trace_callback(lambda _: users.add(threading.current_thread()))
-        while engine.unsaved or chores.is_busy:
-            chores.work(0.002)
+        while engine.unsaved or maintenance.is_busy:
+            maintenance.work(0.002)
             database.commit_in_background().result()
         database._connection.set_trace_callback(None)
     assert users and threading.current_thread() not in users
     assert database.read("SELECT count(*) FROM journal") == [(20,)]
-    assert all(engine.snapshots.read(key)[0][1] == snapshot.dump(engine.monitors[key]) for key in engine.keys)
+    assert all(engine.snapshots.read(key)[0][1] == snapshot.dump(engine.streams[key]) for key in engine.keys)
 
 
 def test_old_samples_go_but_an_alerts_stay_for_a_year(engine):
@@ -246,7 +247,7 @@ def test_old_samples_go_but_an_alerts_stay_for_a_year(engine):
     for part in np.split(rows, 30):
         feed(engine, "pump", part)
     for _ in range(2):
-        Chores(engine).finish()
+        Maintenance(engine).finish()
 
     def kept(first, last):
         return len(engine.history.read("pump", scored.SAMPLE, first, last).rows)
@@ -255,7 +256,11 @@ def test_old_samples_go_but_an_alerts_stay_for_a_year(engine):
     assert not engine.database.read("SELECT * FROM journal")
     for days, expected in ((8, 1200), (366, 0)):
         list(engine.history.prune(time.time() + days * 86400)), list(engine.log.prune(time.time() + days * 86400))
-        assert (kept(4001, 5200), kept(59_001, 60_000), bool(engine.log.after(0))) == (expected, 0, days < 365)
+        assert (kept(4001, 5200), kept(59_001, 60_000), bool(alert_log.events_between(engine.database, 0, 99))) == (
+            expected,
+            0,
+            days < 365,
+        )
 
 
 def test_keys_that_run_on_several_cores_get_the_answers_of_one(client, key):
@@ -273,4 +278,4 @@ def test_keys_that_run_on_several_cores_get_the_answers_of_one(client, key):
     for name, rows in streams.items():
         engine = Engine(SettingsBook([("*", client.settings(name))]))
         engine.prepare(name), engine.apply(samples(name, rows, 0, labels))
-        assert client.export_model(name) == snapshot.dump(engine.monitors[name])
+        assert client.export_model(name) == snapshot.dump(engine.streams[name])

@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 
 from grbf_service.errors import ServiceError
-from grbf_service.files import text
-from grbf_service.files.options import ReadOptions
-from grbf_service.files.reader import Reader
+from grbf_service.inputs.files import text
+from grbf_service.inputs.files.options import ReadOptions
+from grbf_service.inputs.files.reader import Reader
 
 TIMES = pd.date_range("2024-03-13 23:50", periods=40, freq="min")
 _random = np.random.default_rng(0)

@@ -50,12 +50,12 @@ def test_the_default_learner_finds_the_same_centres_and_shapes(rule):
     X, y = clusters(6000, apart=15.0)
     network, model = BMLC(3, coupling=0.0).fit(X, y), GRBFClassifier(rule=rule)
     model.learn_many(pd.DataFrame(X), pd.Series(y))
-    slow, frame = model._model.state.slow, model._model.state.frame
-    origin, per_unit = twins.cut(frame.origin, 3), twins.cut(frame.per_unit, 3)
+    mixture, scaler = model._model.state.mixture, model._model.state.scaler
+    origin, per_unit = twins.cut(scaler.origin, 3), twins.cut(scaler.per_unit, 3)
     for label in range(3):
-        own = np.flatnonzero(slow.group[: slow.count] == label)
-        weights, centres = slow.activity[own], twins.cut(slow.centres[own], 3)
-        within = np.average([twins.field_covariance(slow, r) for r in own], axis=0, weights=weights)
+        own = np.flatnonzero(mixture.group[: mixture.count] == label)
+        weights, centres = mixture.activity[own], twins.cut(mixture.centres[own], 3)
+        within = np.average([twins.field_covariance(mixture, r) for r in own], axis=0, weights=weights)
         shape = (within + np.cov(centres.T, aweights=weights, bias=True)) / np.outer(per_unit, per_unit)
         centre = origin + np.average(centres, axis=0, weights=weights) / per_unit
         assert_allclose(centre, network.centres_[label], atol=0.2)

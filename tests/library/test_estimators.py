@@ -16,8 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from river import anomaly, checks, datasets, evaluate, metrics, preprocessing
 
-from grbf_stream import GRBFClassifier, GRBFDetector, InputError, LimitError
-from grbf_stream.models import threads
+from grbf_stream import GRBFClassifier, GRBFDetector, InputError, LimitError, threads
 from plant import blobs, healthy, names
 
 

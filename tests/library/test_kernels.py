@@ -9,9 +9,14 @@ from numpy.testing import assert_allclose
 import twins
 from grbf_stream import GRBFClassifier, GRBFDetector
 from grbf_stream.classic import CATC
-from grbf_stream.kernels import classifier, density, exemplars, growth, published, sampler, tail
-from grbf_stream.kernels.mixture import TAILS
-from grbf_stream.models import examples
+from grbf_stream.classic import kernel as published
+from grbf_stream.classifier import kernel as classifier
+from grbf_stream.classifier import neighbours
+from grbf_stream.density import kernel as density
+from grbf_stream.density import tail
+from grbf_stream.mixture import growth
+from grbf_stream.mixture.mixture import TAILS
+from grbf_stream.monitor import examples, reservoir
 from plant import blobs, healthy, replay
 from twins import cut, in_units, scatter_of
 
@@ -41,27 +46,32 @@ def test_the_layers_vote_as_their_twins_do(case, gaps):
     for row in rows[:10].copy():
         row[:gaps] = np.nan
         answer = model.predict_proba_one(as_dict(row))
-        x, ballots, slow, fine = in_units(state.frame, row), cut(state.ballots, CLASSES), state.slow, state.fine
-        distances, listed = twins.plain_distances(slow, x), slow.shortlist[: slow.listed]
-        assert_allclose(slow.distances[: slow.count], distances, rtol=2e-3, atol=1e-3)
+        x, ballots, mixture, voter = (
+            in_units(state.scaler, row),
+            cut(state.ballots, CLASSES),
+            state.mixture,
+            state.neighbours,
+        )
+        distances, listed = twins.plain_distances(mixture, x), mixture.shortlist[: mixture.listed]
+        assert_allclose(mixture.distances[: mixture.count], distances, rtol=2e-3, atol=1e-3)
         assert_allclose(distances[listed], np.sort(distances)[: len(listed)], rtol=2e-3)
-        posterior = twins.class_posterior(slow, x, listed, CLASSES)
-        assert_allclose(ballots[classifier.SLOW], np.log(posterior + classifier.DOUBT), atol=5e-3)
-        assert_allclose(ballots[classifier.FAST], twins.recent_vote(state.fast, x), atol=5e-3)
-        near = twins.exemplar_distances(fine, x, state.per_spread)
-        assert_allclose(fine.reach, near[fine.neighbours], rtol=1e-3)
-        assert_allclose(np.sort(fine.reach)[:3], np.sort(near)[:3], rtol=2e-3)
-        sketched, exact = fine.sketch.distances[: len(near)], near - exemplars.NEAREST * len(x)
+        posterior = twins.class_posterior(mixture, x, listed, CLASSES)
+        assert_allclose(ballots[classifier.MIXTURE], np.log(posterior + classifier.DOUBT), atol=5e-3)
+        assert_allclose(ballots[classifier.CENTROID], twins.centroid_vote(state.centroid, x), atol=5e-3)
+        near = twins.exemplar_distances(voter, x, state.per_spread)
+        assert_allclose(voter.reach, near[voter.neighbours], rtol=1e-3)
+        assert_allclose(np.sort(voter.reach)[:3], np.sort(near)[:3], rtol=2e-3)
+        sketched, exact = voter.sketch.distances[: len(near)], near - neighbours.NEAREST * len(x)
         assert_allclose(sketched * exact.sum() / sketched.sum(), exact, atol=0.01 * exact.mean())
         assert_allclose(
-            np.exp(ballots[classifier.FINE]) - 1e-3,
-            twins.exemplar_vote(fine, near, fine.neighbours, CLASSES),
+            np.exp(ballots[classifier.NEIGHBOURS]) - 1e-3,
+            twins.exemplar_vote(voter, near, voter.neighbours, CLASSES),
             atol=1e-3,
         )
         z = (x - cut(state.middle, len(x))) * cut(state.per_spread, len(x))
         assert_allclose(np.exp(ballots[classifier.HIDDEN]) - 1e-3, twins.hidden_pass(state.hidden, z)[2], atol=1e-3)
         assert_allclose(ballots[classifier.SEQUENCE], twins.sequence_vote(state.sequence), atol=1e-3)
-        assert_allclose(list(answer.values()), twins.pooled(state.pool, ballots), atol=1e-4)
+        assert_allclose(list(answer.values()), twins.stacked(state.stacking, ballots), atol=1e-4)
 
 
 def test_the_layers_learn_as_their_twins_do(case):
@@ -69,55 +79,59 @@ def test_the_layers_learn_as_their_twins_do(case):
     state, size, moves = model._model.state, rows.shape[1], 0
     for row, label in zip(rows, labels, strict=True):
         model.predict_proba_one(as_dict(row))
-        before, ballots, x = state.copy(), cut(state.ballots, CLASSES), in_units(state.frame, row)
+        before, ballots, x = state.copy(), cut(state.ballots, CLASSES), in_units(state.scaler, row)
         model.learn_one(as_dict(row), model._classes.labels[label])
-        running = cut(np.array([state.frame.mean, state.frame.variance]), size)
-        assert_allclose(running, twins.frame_observe(before.frame, row), rtol=1e-9)
-        assert_allclose(state.pool.weights[:7], twins.pool_learn(before.pool, ballots, label), atol=1e-4)
+        running = cut(np.array([state.scaler.mean, state.scaler.variance]), size)
+        assert_allclose(running, twins.scaler_observe(before.scaler, row), rtol=1e-9)
+        assert_allclose(state.stacking.weights[:7], twins.stacking_learn(before.stacking, ballots, label), atol=1e-4)
         z = (x - cut(before.middle, size)) * cut(before.per_spread, size)
         inner, outer = twins.hidden_learn(before.hidden, z, label)
         assert_allclose(state.hidden.inner, inner, atol=1e-3)
         assert_allclose(state.hidden.outer, outer, atol=1e-3)
         assert_allclose(
-            cut(state.lately, CLASSES), 0.75 * cut(before.lately, CLASSES) + 0.25 * ballots[classifier.SLOW], atol=1e-4
+            cut(state.smoothed, CLASSES),
+            0.75 * cut(before.smoothed, CLASSES) + 0.25 * ballots[classifier.MIXTURE],
+            atol=1e-4,
         )
-        centre = cut(before.fast.centres[label], size)
-        assert_allclose(cut(state.fast.centres[label], size), centre + 0.2 * (x - centre), atol=1e-3)
-        assert_allclose(cut(state.fine.rows[state.fine.born - 1], size), x, rtol=1e-5)
-        if state.slow.count > before.slow.count or state.slow.refresh_due != before.slow.refresh_due:
+        centre = cut(before.centroid.centres[label], size)
+        assert_allclose(cut(state.centroid.centres[label], size), centre + 0.2 * (x - centre), atol=1e-3)
+        assert_allclose(cut(state.neighbours.rows[state.neighbours.born - 1], size), x, rtol=1e-5)
+        if state.mixture.count > before.mixture.count or state.mixture.refresh_due != before.mixture.refresh_due:
             continue
-        for r, share, centre, scatter in twins.moved(before.slow, x, label):
+        for r, share, centre, scatter in twins.moved(before.mixture, x, label):
             moves += 1
-            assert_allclose(cut(state.slow.centres[r], size), centre, atol=2e-3, rtol=1e-3)
-            if state.slow.axes.rank:
-                old, mass, mu = before.slow, before.slow.mass[r] + share, before.slow.coupling
+            assert_allclose(cut(state.mixture.centres[r], size), centre, atol=2e-3, rtol=1e-3)
+            if state.mixture.axes.rank:
+                old, mass, mu = before.mixture, before.mixture.mass[r] + share, before.mixture.coupling
                 deviation = (x - cut(old.centres[r], size)) @ cut(old.metric.whitener, size)
                 rates = share * (1 - share / mass) / (mass + mu), growth.RULE_PULL * mu / mass, 1.0
                 directions, variances = twins.adapted_axes(
                     cut(old.axes.directions[r], size), old.axes.variances[r], deviation, *rates
                 )
-                assert_allclose(cut(state.slow.axes.directions[r], size), directions, atol=2e-3)
-                assert_allclose(state.slow.axes.variances[r], variances, rtol=2e-3)
+                assert_allclose(cut(state.mixture.axes.directions[r], size), directions, atol=2e-3)
+                assert_allclose(state.mixture.axes.variances[r], variances, rtol=2e-3)
             else:
-                expected = scatter_of(before.slow.moments.scatter[r], size) + scatter
-                assert_allclose(scatter_of(state.slow.moments.scatter[r], size), expected, atol=1e-3 * expected.max())
+                expected = scatter_of(before.mixture.moments.scatter[r], size) + scatter
+                assert_allclose(
+                    scatter_of(state.mixture.moments.scatter[r], size), expected, atol=1e-3 * expected.max()
+                )
     assert moves > 20
 
 
 def test_a_refresh_rebuilds_the_covariances(case):
     model, rows, _ = copy.deepcopy(case)
-    slow, size = model._model.state.slow, rows.shape[1]
-    before, slow.is_stale = slow.copy(), 1
+    mixture, size = model._model.state.mixture, rows.shape[1]
+    before, mixture.is_stale = mixture.copy(), 1
     model.predict_proba_one(as_dict(rows[0]))
-    variance = twins.frame_variance(model._model.state.frame)
+    variance = twins.scaler_variance(model._model.state.scaler)
     shared = twins.shared_covariance(scatter_of(before.metric.scatter, size), before.metric.mass, variance, 0.0)
-    assert_allclose(cut(slow.metric.covariance, size), shared, atol=1e-4 * shared.max())
-    for r in range(slow.count):
-        covariance = twins.field_covariance(slow, r)
-        assert_allclose(slow.log_scale[r], -np.linalg.slogdet(covariance)[1] / 2, atol=1e-2)
-        if not slow.axes.rank:
-            expected = (scatter_of(slow.moments.scatter[r], size) + slow.coupling * shared) / (
-                slow.mass[r] + slow.coupling
+    assert_allclose(cut(mixture.metric.covariance, size), shared, atol=1e-4 * shared.max())
+    for r in range(mixture.count):
+        covariance = twins.field_covariance(mixture, r)
+        assert_allclose(mixture.log_scale[r], -np.linalg.slogdet(covariance)[1] / 2, atol=1e-2)
+        if not mixture.axes.rank:
+            expected = (scatter_of(mixture.moments.scatter[r], size) + mixture.coupling * shared) / (
+                mixture.mass[r] + mixture.coupling
             )
             assert_allclose(covariance, expected, atol=1e-3 * expected.max())
 
@@ -127,21 +141,27 @@ def test_relevances_climb_the_likelihood_of_the_fine_vote(case):
     state, checked = model._model.state, 0
     for row, label in zip(rows, labels, strict=True):
         model.predict_proba_one(as_dict(row))
-        fine, per_spread, neighbours = state.fine.copy(), state.per_spread.copy(), state.fine.neighbours.copy()
-        x = in_units(state.frame, row)
+        voter, per_spread, neighbours = (
+            state.neighbours.copy(),
+            state.per_spread.copy(),
+            state.neighbours.neighbours.copy(),
+        )
+        x = in_units(state.scaler, row)
 
-        def right(fine=fine, x=x, per_spread=per_spread, neighbours=neighbours, label=label):
-            return twins.exemplar_vote(fine, twins.exemplar_distances(fine, x, per_spread), neighbours, CLASSES)[label]
+        def right(voter=voter, x=x, per_spread=per_spread, neighbours=neighbours, label=label):
+            return twins.exemplar_vote(voter, twins.exemplar_distances(voter, x, per_spread), neighbours, CLASSES)[
+                label
+            ]
 
         start, slopes = right(), []
         for j in range(len(x)):
-            fine.log_relevance[j] += 0.01
+            voter.log_relevance[j] += 0.01
             slopes.append((np.log(right() + 0.1) - np.log(start + 0.1)) / 0.01)
-            fine.log_relevance[j] -= 0.01
+            voter.log_relevance[j] -= 0.01
         model.learn_one(as_dict(row), model._classes.labels[label])
         if 0.05 < start < 0.95:
-            step = 0.4 * np.array(slopes) / np.sqrt(cut(state.fine.squared_gradient, len(x)) + 0.01)
-            change = cut(state.fine.log_relevance - fine.log_relevance, len(x))
+            step = 0.4 * np.array(slopes) / np.sqrt(cut(state.neighbours.squared_gradient, len(x)) + 0.01)
+            change = cut(state.neighbours.log_relevance - voter.log_relevance, len(x))
             assert_allclose(change - change.mean(), step - step.mean(), atol=5e-3)
             checked += 1
     assert checked
@@ -154,13 +174,13 @@ def test_the_density_and_its_tail(rule):
         detector.learn_one(as_dict(row))
     state = detector._density.state
     for row in rows[1025:]:
-        x, spreads = in_units(state.frame, row), np.log(twins.frame_variance(state.frame)).sum() / 2
+        x, spreads = in_units(state.scaler, row), np.log(twins.scaler_variance(state.scaler)).sum() / 2
         levels = [twins.log_activity(state.mixture, x, level, growth.LEARNERS) for level in range(len(density.CAPS))]
         remote = density.LANDMARK_SAY * (TAILS + 10) * twins.remoteness(state.landmarks, x)
         assert_allclose(detector.log_likelihood_one(as_dict(row)), np.mean(levels) + spreads - remote, atol=0.1)
-    surprises = state.tail.surprises
-    assert_allclose([state.tail.middle, state.tail.edge], np.quantile(surprises, [0.5, 0.9]), atol=0.1)
-    assert_allclose(state.tail.slope, np.maximum(surprises - state.tail.edge, 0).mean() / tail.EDGE_SHARE, rtol=1e-3)
+    nlls = state.tail.nlls
+    assert_allclose([state.tail.middle, state.tail.edge], np.quantile(nlls, [0.5, 0.9]), atol=0.1)
+    assert_allclose(state.tail.slope, np.maximum(nlls - state.tail.edge, 0).mean() / tail.EDGE_SHARE, rtol=1e-3)
 
 
 def test_the_sampler_keeps_an_even_draw_with_its_averages():
@@ -168,7 +188,7 @@ def test_the_sampler_keeps_an_even_draw_with_its_averages():
     found = examples.Examples.of(examples.sample(rows), 2)
     places, average, expected = found.numbers.astype(int) - 1, np.zeros((2, 2)), []
     for count, row in enumerate(rows, 1):
-        average = average + np.maximum(sampler.GAINS, 1 / count)[:, None] * (row - average)
+        average = average + np.maximum(reservoir.GAINS, 1 / count)[:, None] * (row - average)
         expected.append(average)
     assert_allclose(found.rows, rows[places], atol=1e-5)
     assert_allclose(found.averages, np.swapaxes(expected, 0, 1)[:, places], atol=1e-5)
@@ -178,12 +198,12 @@ def test_the_sampler_keeps_an_even_draw_with_its_averages():
 def test_the_reference_follows_its_twin():
     rows = healthy(2060)
     rows[2030:, 0] += 1.0
-    ref = replay(rows).engine.monitors["key"].models.watch.state.reference
-    z, averages = (rows[2000:] - ref.standard.origin) / ref.standard.unit, np.zeros((2, 8))
-    for offset in np.clip(z - cut(ref.middle[0], 8), *cut(ref.reach[0], 8)):
-        averages += np.array(sampler.GAINS)[:, None] * (offset - averages)
-    assert_allclose(ref.levels[:2], [twins.shift_level(ref, averages, scale) for scale in (0, 1)], atol=1e-3)
-    assert_allclose(-ref.surprise[0], twins.log_activity(ref.mixture, z[-1], 0, 3), atol=1e-2)
+    baseline = replay(rows).engine.streams["key"].model._monitor.state.baseline
+    z, averages = (rows[2000:] - baseline.residuals.origin) / baseline.residuals.unit, np.zeros((2, 8))
+    for offset in np.clip(z - cut(baseline.middle[0], 8), *cut(baseline.reach[0], 8)):
+        averages += np.array(reservoir.GAINS)[:, None] * (offset - averages)
+    assert_allclose(baseline.levels[:2], [twins.shift_level(baseline, averages, scale) for scale in (0, 1)], atol=1e-3)
+    assert_allclose(-baseline.nll[0], twins.log_activity(baseline.mixture, z[-1], 0, 3), atol=1e-2)
 
 
 @pytest.mark.parametrize("output_rule", ["local", "delta"])

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from grbf_stream.kernels.state import State, axis, table
+from grbf_stream._compiled.state import State, axis, table
 
 
 class Leaf(State):

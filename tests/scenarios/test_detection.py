@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from grbf_service.files.chunks import Chunk
+from grbf_service.inputs.files.chunks import Chunk
 from grbf_service.replay.runner import Runner
-from grbf_stream.kernels import batch
-from grbf_stream.models import reference
+from grbf_stream.monitor import fitting
+from grbf_stream.rows import batch
 from grbf_wire.settings import FeatureSettings
 from plant import START, WARM_UP, healthy, names, replay
 
@@ -326,13 +326,13 @@ def test_a_sensor_that_starts_late_in_the_warm_up_is_quiet(seed, start):
 
 
 @SEEDS
-@pytest.mark.parametrize("most_shapes", [0, reference.MOST_SHAPES])
+@pytest.mark.parametrize("most_shapes", [0, fitting.MOST_SHAPES])
 def test_a_wide_state_is_watched_with_its_own_shape_or_a_borrowed_one(seed, most_shapes, monkeypatch):
-    monkeypatch.setattr(reference, "MOST_SHAPES", most_shapes)
+    monkeypatch.setattr(fitting, "MOST_SHAPES", most_shapes)
     rows, labels = healthy(7000, seed, features=80), [None] * 7000
     rows[3000:, :20] += 6
     labels[3000:3200] = ["boost"] * 200
     rows[6500:, 50] += 4
     outcome = replay(rows, labels=labels)
-    assert outcome.engine.monitors["key"].models.watch.state.reference.shape.tolist() == [0, bool(most_shapes)]
+    assert outcome.engine.streams["key"].model._monitor.state.baseline.shape.tolist() == [0, bool(most_shapes)]
     assert [(alert.opened_sample // 100, alert.findings[0].feature) for alert in outcome.opened] == [(65, "f50")]

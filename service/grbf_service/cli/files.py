@@ -1,6 +1,7 @@
 """The verbs that read files."""
 
 import contextlib
+import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -13,12 +14,12 @@ from grbf_service import config
 from grbf_service.cli import flags, show
 from grbf_service.engine import wording
 from grbf_service.errors import ServiceError
-from grbf_service.files.options import ReadOptions
+from grbf_service.inputs.files.options import ReadOptions
 from grbf_wire.settings import Settings
 
 if TYPE_CHECKING:
-    from grbf_service.files.periods import Incident
-    from grbf_service.files.reader import Reader
+    from grbf_service.inputs.files.periods import Incident
+    from grbf_service.inputs.files.reader import Reader
     from grbf_service.replay.job import Job
 
 MOST_SHOWN = 20  # keys in a summary
@@ -46,13 +47,13 @@ def replay(
     reading: ReadOptions,
 ) -> None:
     """Run the daemon's engine on logs: CSV, TSV, JSON Lines or Parquet, gzipped or not. `-` is standard input."""
-    from grbf_service.files.periods import healthy_range, read_incidents
+    from grbf_service.inputs.files.periods import healthy_range, read_incidents
     from grbf_service.replay.job import Job
 
     _check_outputs([path for path in (out, report) if path], [*paths, *([incidents] if incidents else [])])
     listed, window = read_incidents(incidents, reading) if incidents else [], config.seconds(lead)
     ranges = [healthy_range(text, reading.timezone) for text in healthy]
-    job = Job(layers, ranges, folder, out, has_report=bool(report), has_incidents=bool(incidents))
+    job = Job(layers, ranges, folder, out, bool(report), bool(incidents), has_several_files=len(paths) > 1)
     with _read(paths, reading) as (reader, advance):
         answers = job.run(reader, show.event, advance)
     notes = _summary(job, answers.accuracy)
@@ -82,15 +83,19 @@ def replay(
 def publish(paths: tuple[Path, ...], backfill: bool, to: dict[str, Any], reading: ReadOptions) -> None:
     """Send files, or standard input, to the daemon."""
     counts: Counter[str] = Counter()
+    run = uuid.uuid4().hex
     with Client(**to) as client, _read(paths or (Path("-"),), reading) as (reader, advance):
         for chunk in reader:
             for key, places in chunk.by_key():
                 labels, times = (None if column is None else column[places] for column in (chunk.labels, chunk.times))
-                client.publish_many(key, rows := chunk.values[places], chunk.features, labels, times, backfill=backfill)
+                rows, source = chunk.values[places], f"{run}/{chunk.file}"
+                client.publish_many(key, rows, chunk.features, labels, times, backfill=backfill, source=source)
                 counts[key] += len(rows)
             client.flush()
             advance()
-    show.line(f"Published {counts.total():,} samples for {wording.listed(list(counts))}.")
+    show.line(f"Published {counts.total() - client.skipped:,} samples for {wording.listed(list(counts))}.")
+    if client.skipped:
+        show.line(_skipped(client.skipped))
 
 
 @click.command()
@@ -123,7 +128,7 @@ def _read(paths: tuple[Path, ...], options: ReadOptions) -> Iterator[tuple["Read
     """Yields the reader, and a function that moves the progress bar."""
     from tqdm import tqdm
 
-    from grbf_service.files.reader import Reader
+    from grbf_service.inputs.files.reader import Reader
 
     def tell(lines: list[str]) -> None:
         for text in lines:
@@ -148,11 +153,17 @@ def _check_outputs(outputs: list[Path], inputs: list[Path]) -> None:
             raise ServiceError(f"there is no folder {output.parent} to write {output.name} in: make it first")
 
 
+def _skipped(count: int) -> str:
+    return f"Skipped {count:,} rows that were already held, with the same time and values."
+
+
 def _summary(job: "Job", accuracy: float | None) -> list[str]:
     kinds = Counter("provisional" if alert.provisional else alert.kind for alert in job.alerts.values())
     alerts = ", ".join(f"{count:,} {kind}" for kind, count in kinds.items()) or "none"
     keys = f"{len(job.statuses):,} keys" if len(job.statuses) != 1 else f"the key {job.statuses[0].key}"
     notes = [f"{job.rows:,} rows for {keys}. Alerts: {alerts}."]
+    if job.skipped:
+        notes.append(_skipped(job.skipped))
     if accuracy is not None:
         notes.append(f"Accuracy: {accuracy:.2%}, with each labelled row scored before it was learned.")
     if odd := sum(status.odd_times for status in job.statuses):

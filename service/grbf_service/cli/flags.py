@@ -10,9 +10,9 @@ import click
 import msgspec
 
 from grbf_service.errors import ServiceError
-from grbf_service.files.options import ReadOptions
+from grbf_service.inputs.files.options import ReadOptions
 from grbf_wire.basics import DEFAULT_PORT
-from grbf_wire.settings import Settings
+from grbf_wire.settings import GivenSettings, Settings
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -98,7 +98,7 @@ reading = _bundle(
 def as_settings(values: dict[str, Any], source: str = "the settings") -> Settings:
     given = {name.replace("-", "_"): value for name, value in values.items() if value not in (None, ())}
     try:
-        return msgspec.convert(given, Settings, strict=False)
+        return msgspec.convert(given, GivenSettings, strict=False)
     except msgspec.ValidationError as error:
         raise ServiceError(f"{source} cannot be used: {error}; `grbf set --help` lists them") from None
 

@@ -8,7 +8,7 @@ import click
 
 from grbf_service.cli import flags, show
 from grbf_service.cli.flags import flag
-from grbf_service.files.options import ReadOptions
+from grbf_service.inputs.files.options import ReadOptions
 from grbf_service.server.options import Options
 from grbf_service.terminal import start_logging
 from grbf_wire.settings import Settings
@@ -22,8 +22,9 @@ _POSITIVE = click.IntRange(1)
 @_state
 @flag("--port", type=flags.PORT, default=Options.port, help="For requests; events are on the next, HTTP the one after.")
 @flags.settings
-@flag("--bind", default=Options.bind, metavar="IP", help="Beyond loopback this needs --curve or --trusted-network.")
+@flag("--bind", default=Options.bind, metavar="IP", help="Beyond loopback this needs one of the next three.")
 @flag("--curve", type=flags.FOLDER, help="Admit only the clients in this folder from `grbf keygen`.")
+@flag("--trusted-sensors", is_flag=True, help="Let anyone who can reach --bind publish, and read statuses and alerts.")
 @flag("--trusted-network", is_flag=True, help="Let anyone who can reach --bind do anything.")
 @flag("--http-bind", default=Options.http_bind, metavar="IP", help="For metrics, which have no login.")
 @flag("--pull-port", type=click.IntRange(1, 65535), help="Also take plain PUSH senders here, unacknowledged.")
@@ -51,13 +52,13 @@ def serve(layers: list[tuple[str, Settings]], log_format: str, **options: Any) -
 
 
 @click.command()
-@click.option("--feed", is_flag=True, help="Send three machines to a running daemon for ever, in place of the story.")
+@click.option("--feed", is_flag=True, help="Send three machines to a running daemon for ever, in place of the tour.")
 @flags.connection
 def demo(feed: bool, to: dict[str, Any]) -> None:
     """Watch a daemon learn a real stream, alert on something new, and recognise it once it has a name."""
-    from grbf_service.cli import story
+    from grbf_service.cli import demo as script
 
-    story.feed(to) if feed else story.tell()
+    script.feed(to) if feed else script.show_around()
 
 
 @click.command()
@@ -71,13 +72,14 @@ def demo(feed: bool, to: dict[str, Any]) -> None:
 @flag("--mqtt-password", hidden=True)
 @click.option("--tls", is_flag=True, help="Use TLS, trusting the system's authorities.")
 @click.option("--ca-file", type=flags.INPUT, help="Use TLS, trusting this authority.")
-@click.option("--client-id", default="grbf-bridge", show_default=True, help="The broker keeps this session's messages.")
+@click.option("--client-id", help="The broker's name for the session.  [default: one for this daemon and these topics]")
 @flags.connection
 @_log_format
 def mqtt(tagging: ReadOptions, to: dict[str, Any], log_format: str, **options: Any) -> None:
     """Bridge an MQTT broker and the daemon: readings in, alerts out."""
     start_logging(log_format)
-    from grbf_service.bridge import Bridge, BridgeOptions
+    from grbf_service.inputs.mqtt.bridge import Bridge
+    from grbf_service.inputs.mqtt.options import BridgeOptions
 
     bridge = Bridge(BridgeOptions(**options), tagging, to)
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -92,7 +94,7 @@ def mqtt(tagging: ReadOptions, to: dict[str, Any], log_format: str, **options: A
 @click.option("--out", type=flags.FILE, help="The client's file.  [default: NAME.credentials]")
 def keygen(name: str, operator: bool, curve: Path, out: Path | None) -> None:
     """Make a client's credentials, and put it on the daemon's allow-list."""
-    from grbf_service.server.access import make_credentials
+    from grbf_service.server.keygen import make_credentials
 
     out = out or Path(f"{name}.credentials")
     make_credentials(curve, "operator" if operator else "sensor", name, out)

@@ -45,7 +45,7 @@ def event(alert: Alert) -> None:
         line(f"{place}  alert {alert.id} closed{lasted}", fg="green")
     else:
         heading = f"{place}  alert {alert.id} {alert.event}: {alert.kind} ({marks(alert)})"
-        line(f"{heading}: {alert.message}", fg=_COLOURS[alert.severity])
+        line(f"{heading}: {alert.message}", fg=_COLOURS.get(alert.severity))
 
 
 def result(found: Result) -> None:

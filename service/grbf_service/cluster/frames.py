@@ -1,6 +1,9 @@
 """From a DataFrame of samples to DataFrames of results, alerts, rejects and models."""
 
+import contextlib
 import functools
+import io
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +16,7 @@ from pyspark.sql.types import NumericType
 
 from grbf_service import config
 from grbf_service.cluster.worker import OUTPUT, Held, Plan, Worker, model_path
-from grbf_service.engine import snapshot
+from grbf_service.engine import envelope
 from grbf_service.errors import ServiceError
 from grbf_service.private import write_private
 from grbf_wire.basics import LATEST_TIME, MOST_FEATURES
@@ -22,6 +25,9 @@ from grbf_wire.settings import Settings
 TOTALS = ("result", "alert", "reject")
 LEAST_WAIT = 600.0  # seconds of the cluster's clock before a quiet key's waiting rows are let through
 
+CENTURY = "36500 days"
+
+_NO_FEATURE = re.compile(r"key|time|label|flush|__index_level_\d+__")  # the last is how pandas stores row numbers
 _SCHEMA = ", ".join(f"{name} {kind}" for name, kind in OUTPUT.items())
 _ALERT = (
     "id string, event string, kind string, severity string, message string, is_open boolean, opened_sample long,"
@@ -67,7 +73,7 @@ def watch(
     It needs the columns `key` and `time`, and may have `label` and `flush`. Every other column is a feature.
     `settings` pairs key patterns with their settings, and `models` is a folder of models to start keys from.
     """
-    features = [name for name in samples.columns if name not in ("key", "time", "label", "flush")]
+    features = [name for name in samples.columns if not _NO_FEATURE.fullmatch(name)]
     if not {"key", "time"} <= set(samples.columns) or not 0 < len(features) <= MOST_FEATURES:
         raise ServiceError(f"the samples need the columns key and time, and 1 to {MOST_FEATURES} features")
     plan = Plan(features, list(settings), config.seconds(lateness), models)
@@ -76,9 +82,9 @@ def watch(
         raise ServiceError("no executor knows the fleet's size: give each key's share as false_alerts")
     rows = _normalised(samples, plan)
     if samples.isStreaming:
-        # The watermark is on arrival, because Spark drops rows behind a watermark without a word.
-        keyed = rows.withColumn("arrived", sql.current_timestamp()).withWatermark("arrived", "0 seconds").groupBy("key")
-        work = functools.partial(_micro_batch, plan)
+        has_watermark = _has_watermark(samples)
+        keyed = _never_late(rows, has_watermark).groupBy("key")
+        work = functools.partial(_micro_batch, plan, has_watermark)
         found = keyed.applyInPandasWithState(work, _SCHEMA, "held binary", "append", "EventTimeTimeout")
         counts = [sql.count_if(sql.col("output") == name).alias(name) for name in TOTALS]
         found = found.observe("grbf", *counts)
@@ -112,9 +118,28 @@ def _normalised(samples: DataFrame, plan: Plan) -> DataFrame:
     )
 
 
-def _micro_batch(plan: Plan, group: tuple[str], chunks: Iterator[pd.DataFrame], state: Any) -> Iterator[pd.DataFrame]:
+def _has_watermark(samples: DataFrame) -> bool:
+    with contextlib.redirect_stdout(io.StringIO()) as plan:
+        samples.explain("extended")
+    return bool(re.search(r"^[ :|+-]*~?'?(Unresolved)?EventTimeWatermark ", plan.getvalue(), re.MULTILINE))
+
+
+def _never_late(rows: DataFrame, has_watermark: bool) -> DataFrame:
+    """Timeouts need a watermark, and Spark drops rows behind one without a word. So each row is a century ahead of it.
+
+    A query may define only one watermark. If the input has none, it is the driver's clock.
+    """
+    ahead = sql.current_timestamp() + sql.expr(f"INTERVAL {CENTURY}")
+    if has_watermark:
+        return rows.select("*", ahead.alias("arrived", metadata={"spark.watermarkDelayMs": 0}))
+    return rows.withColumn("arrived", ahead).withWatermark("arrived", CENTURY)
+
+
+def _micro_batch(
+    plan: Plan, has_watermark: bool, group: tuple[str], chunks: Iterator[pd.DataFrame], state: Any
+) -> Iterator[pd.DataFrame]:
     """A key's rows come in several chunks, in any order. This may run twice, so it touches only `state`."""
-    held = msgspec.msgpack.decode(snapshot.unseal(bytes(state.get[0])), type=Held) if state.exists else Held()
+    held = msgspec.msgpack.decode(envelope.unseal(bytes(state.get[0]))[1], type=Held) if state.exists else Held()
     worker, is_flushed = Worker(plan, group[0], held), False
     if not state.hasTimedOut:
         rows = pd.concat(list(chunks))
@@ -123,9 +148,10 @@ def _micro_batch(plan: Plan, group: tuple[str], chunks: Iterator[pd.DataFrame], 
     yield from worker.release(0.0 if is_flushed or state.hasTimedOut else plan.lateness)
     if is_flushed:
         yield from worker.model()
-    state.update((snapshot.seal(msgspec.msgpack.encode(worker.held())),))
+    state.update((envelope.seal(msgspec.msgpack.encode(worker.held())),))
     if worker.is_waiting:
-        state.setTimeoutTimestamp(state.getCurrentProcessingTimeMs() + int(1000 * max(plan.lateness, LEAST_WAIT)))
+        now = int(1000 * worker.latest) if has_watermark else state.getCurrentProcessingTimeMs()
+        state.setTimeoutTimestamp(max(now, state.getCurrentWatermarkMs()) + int(1000 * max(plan.lateness, LEAST_WAIT)))
 
 
 def _partition(plan: Plan, chunks: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:

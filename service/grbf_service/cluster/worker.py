@@ -15,7 +15,7 @@ from grbf_service.config import SettingsBook
 from grbf_service.engine import messages, snapshot
 from grbf_service.engine.engine import KEY_RULE, Engine, is_key
 from grbf_service.errors import EXPECTED
-from grbf_stream.kernels import batch
+from grbf_stream.rows import batch
 from grbf_wire.basics import EARLIEST_TIME, LONGEST_NAME
 from grbf_wire.settings import Settings
 
@@ -70,7 +70,7 @@ class Worker:
         self._plan, self._key, self._released = plan, key, held.released
         self._engine = Engine(SettingsBook(plan.settings))
         if held.model:
-            self._engine.monitors[key] = snapshot.load(key, held.model)
+            self._engine.streams[key] = snapshot.load(key, held.model)
         table = np.frombuffer(held.rows, "<f8").reshape(-1, 1 + len(held.features))
         waiting = pd.DataFrame(table[:, 1:], columns=held.features).reindex(columns=plan.features)
         self._times, self._values = table[:, 0], waiting.to_numpy(float)
@@ -79,6 +79,11 @@ class Worker:
     @property
     def is_waiting(self) -> bool:
         return len(self._times) > 0
+
+    @property
+    def latest(self) -> float:
+        """The time of the newest row that waits."""
+        return float(self._times.max(initial=-math.inf))
 
     def hold(self, rows: pd.DataFrame) -> Iterator[pd.DataFrame]:
         """Take rows in, and yield those that are rejected."""
@@ -107,7 +112,7 @@ class Worker:
         order = np.argsort(self._times, kind="stable")
         if (np.diff(self._times[order]) == 0).any():
             order = np.lexsort([*self._values.T, self._times])
-        count = np.count_nonzero(self._times <= self._times.max(initial=-math.inf) - lateness)
+        count = np.count_nonzero(self._times <= self.latest - lateness)
         due, waiting = order[:count], order[count:]
         if count:
             yield from self._learn(self._times[due], self._values[due], self._labels[due])
@@ -115,18 +120,18 @@ class Worker:
         self._times, self._values, self._labels = self._times[waiting], self._values[waiting], self._labels[waiting]
 
     def model(self) -> Iterator[pd.DataFrame]:
-        if monitor := self._engine.monitors.get(self._key):
-            yield self._output("model", sample=[monitor.life.samples], model=[snapshot.dump(monitor)])
+        if stream := self._engine.streams.get(self._key):
+            yield self._output("model", sample=[stream.state.samples], model=[snapshot.dump(stream)])
 
     def held(self) -> Held:
-        monitor, table = self._engine.monitors.get(self._key), np.column_stack([self._times, self._values])
-        model = snapshot.dump(monitor) if monitor else b""
+        stream, table = self._engine.streams.get(self._key), np.column_stack([self._times, self._values])
+        model = snapshot.dump(stream) if stream else b""
         return Held(model, self._released, self._plan.features, table.astype("<f8").tobytes(), self._labels.tolist())
 
     def _learn(self, times: np.ndarray, values: np.ndarray, labels: np.ndarray) -> Iterator[pd.DataFrame]:
         engine, key, plan = self._engine, self._key, self._plan
         try:
-            is_new, path = key not in engine.monitors, plan.models and model_path(plan.models, key)
+            is_new, path = key not in engine.streams, plan.models and model_path(plan.models, key)
             if is_new and path and len(path.name) < 256 and path.exists():
                 stored = path.read_bytes()
                 snapshot.load(key, stored)
@@ -136,7 +141,7 @@ class Worker:
             given = labels.tolist() if pd.notna(labels).any() else None
             parts = engine.apply(messages.Samples(key, plan.features, values.tobytes(), times.tobytes(), given))
         except EXPECTED as error:
-            if len(times) == 1 or key not in engine.monitors:
+            if len(times) == 1 or key not in engine.streams:
                 yield self._rejects(times, values, labels, str(error))
             else:  # a refused batch changed nothing, so halve it until only the bad rows are left
                 for half in np.array_split(np.arange(len(times)), 2):

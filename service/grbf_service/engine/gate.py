@@ -6,16 +6,15 @@ import numpy as np
 from msgspec import Struct
 
 from grbf_service.config import Rules
-from grbf_stream.kernels.arrays import Doubles, Ints
-from grbf_stream.kernels.batch import ASK, FROZEN, LEARN
+from grbf_stream.arrays import Doubles, Ints
+from grbf_stream.rows.batch import ASK, FROZEN, LEARN
 
 
 class Gate(Struct):
-    frozen_until: float = -math.inf
+    frozen_until: float = -math.inf  # on the key's clock, like all times here
     is_on: bool = True
     is_running: bool = True  # on, and settled
     last_off: float = -math.inf  # a time or a sample's number, as the settling length is
-    paused: float = 0.0  # seconds that the key's clocks have been stopped for
 
     def modes(self, rules: Rules, switch: Doubles | None, times: Doubles, first: int, mode: int) -> Ints:
         """`switch` holds the running condition's feature. Where it is missing, the machine stays as it was."""
@@ -35,10 +34,3 @@ class Gate(Struct):
         self.is_on, self.is_running, self.last_off = bool(is_on[-1]), bool(is_running[-1]), float(last_off[-1])
         modes[~is_running] = ASK
         return modes
-
-    def learning_times(self, times: Doubles, latest: float | None, modes: Ints) -> Doubles:
-        """The times with every stretch that was not learned cut out, so that the warm-up waits."""
-        gaps = np.diff(times, prepend=times[0] if latest is None else latest)
-        paused = np.cumsum(np.concatenate([[self.paused], np.where(modes == LEARN, 0.0, gaps)]))[1:]
-        self.paused = float(paused[-1])
-        return times - paused

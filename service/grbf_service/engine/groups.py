@@ -1,6 +1,7 @@
 """Alerts that look alike: the same features, astray in the same proportions."""
 
 import math
+from collections.abc import Container
 
 from msgspec import Struct
 
@@ -16,7 +17,6 @@ class Group(Struct):
     signature: Signature
     latest: str
     latest_time: float | None
-    teaching: int = 0
 
 
 def likeness(a: Signature, b: Signature) -> float:
@@ -29,8 +29,8 @@ def closest(groups: list[Group], signature: Signature) -> Group | None:
     return best if best and likeness(best.signature, signature) >= ALIKE else None
 
 
-def remember(groups: list[Group], group: Group) -> None:
-    """Add a group. At the limit, the oldest that has no name goes."""
+def remember(groups: list[Group], group: Group, named: Container[str]) -> None:
+    """Add a group. At the limit, the oldest goes whose id is not among the `named`."""
     if len(groups) >= MOST_GROUPS:
-        groups.remove(next((old for old in groups if not old.teaching), groups[0]))
+        groups.remove(next((old for old in groups if old.id not in named), groups[0]))
     groups.append(group)

@@ -1,9 +1,13 @@
-"""Everything that can change a key. These are what the journal holds, so their layout is a stored format."""
+"""Everything that can change a key. These are what the journal holds, so their layout is a stored format.
+
+Each is a list of its fields in order, so a field can be added only at the end, and with a default.
+"""
 
 from msgspec import Struct
 
-from grbf_stream.kernels.batch import LEARN
+from grbf_stream.rows.batch import LEARN
 from grbf_wire.basics import Label
+from grbf_wire.events import Alert
 from grbf_wire.settings import Settings
 
 
@@ -51,7 +55,7 @@ class EndWarmUp(Message):
 
 
 class Mute(Message):
-    until: float  # in the key's own time
+    until: float  # on the key's clock
 
 
 class Freeze(Message):
@@ -66,10 +70,15 @@ class Restore(Message):
     model: bytes
 
 
+class Resume(Message):
+    alerts: list[Alert]  # those of the key that were published, and are open
+
+
 class Delete(Message):
     pass
 
 
 AnyMessage = (
-    Create | Configure | Samples | Teach | Undo | Acknowledge | EndWarmUp | Mute | Freeze | Reanneal | Restore | Delete
-)
+    Create | Configure | Samples | Teach | Undo | Acknowledge | EndWarmUp | Mute | Freeze | Reanneal | Restore
+    | Resume | Delete
+)  # fmt: skip

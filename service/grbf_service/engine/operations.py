@@ -2,85 +2,105 @@
 
 import numpy as np
 
-from grbf_service.engine import messages, snapshot
+from grbf_service.engine import episodes as alerts
+from grbf_service.engine import messages, snapshot, tuning
 from grbf_service.engine.episodes import Moment
-from grbf_service.engine.models import Models
-from grbf_service.engine.monitor import Monitor
+from grbf_service.engine.lifecycle import Cause
+from grbf_service.engine.stream import Stream
 from grbf_service.errors import ServiceError
-from grbf_stream.kernels.watch import LEAST_WARM_UP
-from grbf_stream.models import examples
-from grbf_stream.models.reference import Lesson
+from grbf_stream.stream import LEAST_WARM_UP, StreamModel
+from grbf_wire.events import Alert
 
 MOST_TEACHINGS = 64  # for each key
 
 
-def check(monitor: Monitor, message: messages.Message) -> None:
+def check(stream: Stream, message: messages.Message) -> None:
     """Raise if `message` would be refused."""
-    watch, key = monitor.models.watch, monitor.key
+    model, key = stream.model, stream.key
     if isinstance(message, messages.Teach):
-        if len(watch.lessons) >= MOST_TEACHINGS:
+        if len(model.teachings) >= MOST_TEACHINGS:
             raise ServiceError(f"{key!r} has {MOST_TEACHINGS} teachings, the limit: undo one first", "limit")
-        if not monitor.models.columns.index.keys() & message.features:
+        if not model.columns.index.keys() & message.features:
             raise ServiceError(f"{key!r} has none of the features of these samples")
-    elif isinstance(message, messages.EndWarmUp) and watch.state.sampler.seen < LEAST_WARM_UP:
-        raise ServiceError(f"{key!r} has learned {watch.state.sampler.seen} samples; a warm-up needs {LEAST_WARM_UP}")
+    elif isinstance(message, messages.EndWarmUp) and model.warm_up_samples < LEAST_WARM_UP:
+        raise ServiceError(f"{key!r} has learned {model.warm_up_samples} samples; a warm-up needs {LEAST_WARM_UP}")
 
 
-def apply(monitor: Monitor, message: messages.Message, now: Moment) -> None:
-    check(monitor, message)
-    models, episodes = monitor.models, monitor.life.episodes
+def apply(stream: Stream, message: messages.Message, now: Moment) -> None:
+    check(stream, message)
+    episodes = stream.state.episodes
     match message:
         case messages.Configure():
-            models.configure(message.settings)
+            stream.configure(message.settings)
         case messages.Teach():
-            _teach(monitor, message, now)
+            _teach(stream, message, now)
         case messages.Undo():
-            lesson = models.watch.lessons.pop(message.number)
-            models.watch.refit()
-            if episodes.odd and episodes.odd.label == lesson.name and lesson.is_fault:
-                episodes.revise(now, episodes.odd.id, label=None, kind="novel", nearest="normal")
+            _undo(stream, message.number, now)
         case messages.Acknowledge():
-            episodes.revise(now, message.alert, "acknowledged", acknowledged=True)
-        case messages.EndWarmUp() if not models.watch.state.is_watching:
-            monitor.end_warm_up(now)
+            episodes.revise(now, message.alert, Cause.ACKNOWLEDGED)
+        case messages.EndWarmUp() if not stream.model.is_watching:
+            episodes.close(now)
+            stream.model.end_warm_up()
         case messages.Mute():
-            episodes.muted_until = message.until
-            episodes.revise(monitor.now(now.events))
+            stream.state.muted_until = message.until
+            episodes.refresh(stream.now(now.events))
         case messages.Freeze():
-            monitor.life.gate.frozen_until = message.until
+            stream.state.gate.frozen_until = message.until
         case messages.Reanneal():
-            _replace(monitor, Models(models.settings), now)
+            _replace(stream, StreamModel(tuning.of(stream.settings)), now)
         case messages.Restore():
-            restored = snapshot.load(monitor.key, message.model)
-            restored.models.configure(models.settings)
-            _replace(monitor, restored.models, now)
-            episodes.groups = restored.life.episodes.groups
+            restored = snapshot.load(stream.key, message.model)
+            restored.configure(stream.settings)
+            _replace(stream, restored.model, now)
+            episodes.groups = restored.state.episodes.groups
+        case messages.Resume():
+            _resume(stream, message.alerts, now)
 
 
-def _teach(monitor: Monitor, message: messages.Teach, now: Moment) -> None:
-    models, episodes = monitor.models, monitor.life.episodes
+def _teach(stream: Stream, message: messages.Teach, now: Moment) -> None:
+    model, episodes = stream.model, stream.state.episodes
     values = np.frombuffer(message.rows, "<f8").reshape(-1, len(message.features))
-    rows = models.columns.arrange(message.features, values)
+    rows = model.columns.arrange(message.features, values)
     if message.normal is not None:
-        theirs = models.columns.arrange(message.features, np.array([message.normal]))
-        rows = rows + np.nan_to_num(models.watch.normal_values() - theirs)
-    models.watch.lessons[message.number] = Lesson(message.label, message.is_fault, examples.sample(rows))
-    models.watch.refit()
-    for group in episodes.groups:
-        if group.id == message.group:
-            group.teaching = message.number
+        theirs = model.columns.arrange(message.features, np.array([message.normal]))
+        rows = rows + np.nan_to_num(model.normal_values() - theirs)
+    model.teach(message.number, message.label, message.is_fault, rows, message.group)
     if episodes.odd and message.group in (episodes.odd.group or episodes.odd.id, episodes.odd.id):
         if message.is_fault:
             episodes.revise(now, episodes.odd.id, label=message.label, kind="known fault")
         else:
             episodes.close(now)
-            models.watch.calm()
+            model.set_alarm(False)
 
 
-def _replace(monitor: Monitor, models: Models, now: Moment) -> None:
-    episodes = monitor.life.episodes
-    episodes.close_all(now)
-    episodes.groups, monitor.models = [], models
-    models.watch.calm()
-    still = models.watch.state.stillness
-    still.stuck = still.is_stuck[:] = still.rest[:] = 0
+def _undo(stream: Stream, number: int, now: Moment) -> None:
+    undone, episodes = stream.model.forget(number), stream.state.episodes
+    if (alert := episodes.odd) and undone.is_fault and alert.label == undone.label:
+        earlier = alerts.by_group(stream.model.teachings).get(alert.group or alert.id)
+        if earlier and earlier.is_fault:
+            episodes.revise(now, alert.id, label=earlier.label)
+        else:
+            episodes.revise(now, alert.id, label=None, kind="novel", nearest="normal")
+
+
+def _replace(stream: Stream, model: StreamModel, now: Moment) -> None:
+    state = stream.state
+    state.episodes.close_all(now)
+    state.episodes.groups = []
+    state.model_since = state.samples
+    stream.model = model
+    model.set_alarm(False)
+    model.clear_flatlines()
+
+
+def _resume(stream: Stream, published: list[Alert], now: Moment) -> None:
+    """Carry on from the alerts that were published, and drop any that never were."""
+    model, episodes = stream.model, stream.state.episodes
+    episodes.odd = next((alert for alert in published if alert.kind != "stuck"), None)
+    episodes.stuck = next((alert for alert in published if alert.kind == "stuck"), None)
+    if episodes.odd and episodes.odd.provisional and model.is_watching:
+        episodes.close(now)
+    if model.is_alarmed != bool(episodes.odd):
+        model.set_alarm(bool(episodes.odd))
+    if bool(episodes.stuck) != bool((flatlines := model.flatlines()).values):
+        episodes.see_flatlines(now, flatlines)

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from grbf_stream.kernels import batch
-from grbf_stream.kernels.arrays import Doubles
-from grbf_stream.models.reference import Lesson
+from grbf_stream.arrays import Doubles
+from grbf_stream.rows import batch
+from grbf_stream.stream import Teaching
 from grbf_wire.basics import Label
 from grbf_wire.events import Results
 from grbf_wire.replies import HISTORY_COLUMNS
@@ -52,10 +52,11 @@ class Scored(NamedTuple):
     features: list[str]  # may have grown past the rows' width since
     rows: Doubles
     times: Doubles
-    scores: Doubles  # see `grbf_stream.kernels.batch`
+    scores: Doubles  # see `grbf_stream.rows.batch`
     probabilities: Doubles | None
     classes: list[Label]
-    lessons: Mapping[int, Lesson]
+    teachings: Mapping[int, Teaching]
+    clock: Doubles  # what the key's clock made of the times: see `Clock.advance`
 
     def answers(self) -> tuple[list[Label | None], Doubles]:
         """Each sample's label and its probability: a taught state's where it is in one, or else the classifier's."""
@@ -64,10 +65,10 @@ class Scored(NamedTuple):
         if self.probabilities is not None:
             confidence, names = self.probabilities.max(axis=1), [*self.classes, None]
             labels = [names[k] for k in np.where(confidence > 0, self.probabilities.argmax(axis=1), -1).tolist()]
-        for i in np.flatnonzero(self.scores[:, batch.LESSON]).tolist() if self.lessons else ():
-            lesson = self.lessons.get(int(self.scores[i, batch.LESSON]))
-            if lesson and lesson.name is not None:
-                labels[i], confidence[i] = lesson.name, self.scores[i, batch.CONFIDENCE]
+        for i in np.flatnonzero(self.scores[:, batch.TEACHING]).tolist() if self.teachings else ():
+            teaching = self.teachings.get(int(self.scores[i, batch.TEACHING]))
+            if teaching and teaching.label is not None:
+                labels[i], confidence[i] = teaching.label, self.scores[i, batch.CONFIDENCE]
         return labels, confidence
 
     def results(self, key: str) -> Results:

@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from grbf_service.files.chunks import Chunk
+from grbf_service.inputs.files.chunks import Chunk
 from grbf_service.replay.runner import Taken
-from grbf_stream.kernels import batch
+from grbf_stream.rows import batch
 
 SCORES = {
     "log_likelihood": batch.LOG_LIKELIHOOD,

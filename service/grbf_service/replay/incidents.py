@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from grbf_service import config
 from grbf_service.engine.engine import Engine
-from grbf_service.files.chunks import Chunk
-from grbf_service.files.periods import Incident
+from grbf_service.inputs.files.chunks import Chunk
+from grbf_service.inputs.files.periods import Incident
 from grbf_service.replay.runner import Runner
-from grbf_stream.kernels import batch
-from grbf_stream.models.watch import WEEK
+from grbf_stream.rows import batch
+from grbf_stream.rows.lengths import WEEK
 from grbf_wire.basics import matches
 from grbf_wire.events import Alert
 from grbf_wire.settings import Settings

@@ -1,25 +1,31 @@
 """A whole replay: files in; alerts, answers, a report and perhaps a state folder out."""
 
+import time
+import uuid
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+
 from grbf_service import compiling, config
 from grbf_service.engine import scored
-from grbf_service.engine.engine import Engine
+from grbf_service.engine.engine import Engine, is_key
 from grbf_service.engine.status import status_of
 from grbf_service.errors import ServiceError
-from grbf_service.files.chunks import Chunk
+from grbf_service.inputs.files.chunks import Chunk
 from grbf_service.replay import incidents
 from grbf_service.replay.answers import Answers
 from grbf_service.replay.incidents import Trial
 from grbf_service.replay.runner import FOREVER, Runner, Taken
 from grbf_service.report.trace import Trace
-from grbf_service.store.chores import Chores
+from grbf_service.store.connection import Connection
 from grbf_service.store.database import Database
 from grbf_service.store.durable import DurableEngine
 from grbf_service.store.history import Retention
+from grbf_service.store.maintenance import Maintenance
+from grbf_service.store.overlap import Overlap, fingerprints
 from grbf_wire.events import Alert
 from grbf_wire.replies import Status
 from grbf_wire.settings import Settings
@@ -36,8 +42,10 @@ class Job:
     out: Path | None = None
     has_report: bool = False
     has_incidents: bool = False
+    has_several_files: bool = False
 
     rows: int = 0
+    skipped: int = 0  # rows that their keys already held
     alerts: dict[str, Alert] = field(default_factory=dict)
     statuses: list[Status] = field(default_factory=list)
     traces: dict[str, Trace] = field(default_factory=dict)
@@ -49,31 +57,52 @@ class Job:
         if self.has_incidents:
             self.trials = [Trial.of(sensitivity, layers, self.healthy) for sensitivity in incidents.SENSITIVITIES]
         with ExitStack() as stack:
-            engine, chores = Engine(book), None
+            engine, maintenance, overlap = Engine(book), None, None
             if self.state:
                 database = Database(self.state)
                 stack.callback(database.close)
                 engine = DurableEngine(database, book, Retention())
-                chores = Chores(engine)
+                maintenance, overlap = Maintenance(engine), engine.overlap
+            elif self.has_several_files:
+                overlap = Overlap(stack.enter_context(closing(Connection.temporary())))
             answers, runner, keys = Answers(self.out), Runner(engine, self.healthy, bool(self.state)), dict[str, None]()
             stack.callback(answers.close)
+            run = uuid.uuid4().hex
             for chunk in chunks:
                 if chunk.times is None and (self.healthy or self.has_incidents):
                     raise ServiceError("--healthy and --incidents need a time column: name it with --time")
-                if not self.rows:
+                if not keys:
                     compiling.warm_up()
-                self._record(chunk, runner.feed(chunk), answers)
+                if isinstance(engine, DurableEngine):
+                    for key in filter(is_key, chunk.keys - keys.keys()):
+                        engine.store_settings(key, book.given(key, self.settings))
+                new = self._new_rows(chunk, engine, overlap, f"{run}/{chunk.file}") if overlap else chunk
+                if len(new):
+                    self._record(new, runner.feed(new), answers)
                 keys |= dict.fromkeys(chunk.keys)
                 self._pass_on(engine, on_alert)
-                if chores:
-                    chores.catch_up()  # the next chunk's commit takes this in
+                if maintenance:
+                    maintenance.catch_up()  # the next chunk's commit takes this in
                 on_chunk()
             runner.finish()
             self._pass_on(engine, on_alert)
             self.statuses = [status_of(engine.prepare(key)) for key in keys]
-            if chores:
-                chores.finish()
+            if maintenance:
+                maintenance.finish()
         return answers
+
+    def _new_rows(self, chunk: Chunk, engine: Engine, overlap: Overlap, source: str) -> Chunk:
+        """The rows that their keys do not hold yet. From here on they count as held."""
+        if chunk.times is None:
+            return chunk
+        prints, is_new = fingerprints(chunk.features, chunk.values, chunk.times), np.ones(len(chunk), bool)
+        for key, places in chunk.by_key():
+            stream, own, times = engine.prepare(key), prints[places], chunk.times[places]
+            is_new[places] = kept = overlap.is_new(stream, source, own, times)
+            if kept.any():
+                overlap.add(key, source, stream.state.samples + 1, own[kept], times[kept], time.time())
+        self.skipped += int(np.count_nonzero(~is_new))
+        return chunk if is_new.all() else chunk.where(is_new)
 
     def _record(self, chunk: Chunk, taken: list[Taken], answers: Answers) -> None:
         self.rows += len(chunk)

@@ -8,12 +8,14 @@ import numpy as np
 
 from grbf_service.engine import messages
 from grbf_service.engine.engine import Engine
+from grbf_service.engine.heartbeats import Heartbeats
 from grbf_service.engine.scored import Scored
-from grbf_service.engine.silence import Silence
-from grbf_service.files.chunks import Chunk
-from grbf_stream.kernels.arrays import Doubles, Ints
-from grbf_stream.kernels.batch import ASK, LEARN
-from grbf_stream.models.threads import LEAST_ROWS
+from grbf_service.inputs.files.chunks import Chunk
+from grbf_stream.arrays import Doubles, Ints
+from grbf_stream.rows.batch import ASK, LEARN
+from grbf_stream.rows.clock import IS_TRUSTED
+from grbf_stream.threads import LEAST_ROWS
+from grbf_wire.basics import EARLIEST_TIME
 from grbf_wire.events import Alert
 
 TICK = 10.0  # seconds of event time between looks for silent keys
@@ -34,7 +36,7 @@ class Runner:
     engine: Engine
     healthy: list[tuple[float, float]] = field(default_factory=list)
     backfill: bool = False
-    silence: Silence = field(default_factory=lambda: Silence(now=-np.inf, next_look=-np.inf))
+    heartbeats: Heartbeats = field(default_factory=lambda: Heartbeats(now=-np.inf, next_look=-np.inf))
 
     def feed(self, chunk: Chunk) -> list[Taken]:
         for key in chunk.keys:
@@ -57,9 +59,9 @@ class Runner:
         for key in list(self.engine.keys) if self.healthy else ():
             self._end_warm_up(key)
         if self.backfill:
-            for key in list(self.silence.pulses):
-                self.silence.forget(key)
-        self.engine.events += self.silence.tick(self.silence.now, _never_muted, self.backfill)
+            for key in list(self.heartbeats.by_key):
+                self.heartbeats.forget(key)
+        self.engine.events += self.heartbeats.tick(self.heartbeats.now, _never_muted, self.backfill)
 
     def _take_by_range(self, key: str, chunk: Chunk, places: Ints | slice, times: Doubles) -> Iterator[Scored]:
         for part, mode, is_past in self._stretches(times):
@@ -81,13 +83,16 @@ class Runner:
             yield slice(start, stop), LEARN if kinds[start] else ASK, kinds[start] == 2
 
     def _end_warm_up(self, key: str) -> None:
-        if not self.engine.prepare(key).models.watch.state.is_watching:
+        if not self.engine.prepare(key).model.is_watching:
             self.engine.apply(messages.EndWarmUp(key))
 
     def _listen(self, chunk: Chunk, times: Doubles, taken: list[Taken]) -> list[Alert]:
-        """Event time is the clock. It never runs backwards, and one stamp from the future does not move it."""
-        believed = np.minimum(times, np.append(times[1:], times[-1]))
-        clock = np.maximum.accumulate(np.maximum(believed, self.silence.now))
+        """Event time is the clock. It never runs backwards, and stamps that a key's own clock doubts do not move it."""
+        is_trusted = np.empty(len(times), bool)
+        for part in taken:
+            is_trusted[part.places] = np.concatenate([scored.clock[IS_TRUSTED] for scored in part.scored])
+        believed = np.where(is_trusted, np.minimum(times, np.append(times[1:], times[-1])), EARLIEST_TIME)
+        clock = np.maximum.accumulate(np.maximum(believed, self.heartbeats.now))
         ticks, keys = clock // TICK, chunk.key_numbers
         samples = np.empty(len(keys), np.int64)
         is_last = np.empty(len(keys), bool)  # of its key's rows in its tick
@@ -95,15 +100,15 @@ class Runner:
             own = ticks[part.places]
             samples[part.places] = part.scored[0].first + np.arange(len(own))
             is_last[part.places] = np.append(own[1:] != own[:-1], True)
-        patience = [self.engine.monitors[key].models.rules.silent_after for key in chunk.keys]
-        events, silence = list[Alert](), self.silence
+        patience = [self.engine.streams[key].rules.silent_after for key in chunk.keys]
+        events, heartbeats = list[Alert](), self.heartbeats
         for now, key, sample, time in zip(
             *(values[is_last].tolist() for values in (clock, keys, samples, times)), strict=True
         ):
-            if now >= silence.next_look or silence.outages:
-                events += silence.tick(now, _never_muted, self.backfill)
-            silence.now = now
-            silence.hear(chunk.keys[key], sample, time, patience[key])
+            if now >= heartbeats.next_look or heartbeats.outages:
+                events += heartbeats.tick(now, _never_muted, self.backfill)
+            heartbeats.now = now
+            heartbeats.hear(chunk.keys[key], sample, time, patience[key])
         return events
 
 

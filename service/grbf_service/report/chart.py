@@ -54,7 +54,7 @@ def draw(trace: Trace, alerts: list[Alert]) -> str:
         for alert in alerts[:MOST_SHADED]:
             start, end = np.interp([alert.opened_sample, np.inf if alert.is_open else alert.sample], samples, x)
             for axis in axes:
-                axis.axvspan(start, end, color=SHADES[alert.kind], alpha=0.07 if alert.provisional else 0.17)
+                axis.axvspan(start, end, color=SHADES.get(alert.kind, FAINT), alpha=0.07 if alert.provisional else 0.17)
         if by_time:
             axes[-1].xaxis.set_major_locator(locator := dates.AutoDateLocator())
             axes[-1].xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))

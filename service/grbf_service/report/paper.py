@@ -10,11 +10,11 @@ from matplotlib import ticker
 from matplotlib.figure import Figure
 
 from grbf_service.errors import ServiceError
-from grbf_service.files.chunks import Chunk
+from grbf_service.inputs.files.chunks import Chunk
 from grbf_service.report.chart import FAINT, INK, LIMIT
+from grbf_stream.arrays import Doubles
 from grbf_stream.classic import BMLC, CATC, ExtendedGRBF, RBFNetwork
 from grbf_stream.classic.annealing import Step
-from grbf_stream.kernels.arrays import Doubles
 
 
 class Half(NamedTuple):

@@ -1,33 +1,26 @@
-"""Who may connect: CURVE keys in a folder that only its owner can read."""
+"""Who may connect under CURVE."""
 
 import contextlib
 import errno
 import ipaddress
 import logging
 import os
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
-import msgspec
 import zmq
 import zmq.utils.z85
 
 from grbf_service.errors import ServiceError
-from grbf_service.private import write_private
-from grbf_wire.credentials import Credentials, Z85Key
+from grbf_service.server.keygen import server_pair, unreadable_advice
 
 ROLES = ("sensor", "operator")
+MOST_LOGGED = 1000  # refused clients that the log names
 
 _Stamp = tuple[str, int, int]  # a file's path, time of change and size
 _Entry = tuple[str, str]  # a public key, and its client's role/name
 
 _log = logging.getLogger(__name__)
-
-
-class _Pair(msgspec.Struct):
-    public: Z85Key
-    secret: Z85Key
 
 
 def is_loopback(host: str) -> bool:
@@ -37,31 +30,19 @@ def is_loopback(host: str) -> bool:
         raise ServiceError(f"{host!r} is not an IP address: bind to one such as 127.0.0.1 or 0.0.0.0") from None
 
 
-def make_credentials(folder: Path, role: str, name: str, path: Path) -> None:
-    """Add a client to the allow-list, making the daemon's own keys first if there are none."""
-    if not re.fullmatch(r"\w[\w.-]{0,63}", name, re.ASCII):
-        raise ServiceError(f"{name!r} cannot name a client: use letters, digits, dots and dashes")
-    entry = folder / f"{role}s" / f"{name}.pub"
-    if taken := next((file for file in (entry, path) if file.exists()), None):
-        raise ServiceError(f"{taken} exists: choose another name, or delete it first")
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    entry.parent.mkdir(mode=0o700, exist_ok=True)
-    if not (folder / "server.json").exists():
-        write_private(folder / "server.json", msgspec.json.encode(_new_pair()))
-    pair = _new_pair()
-    write_private(path, msgspec.json.encode(Credentials(pair.public, pair.secret, _server_pair(folder).public)))
-    write_private(entry, pair.public.encode())
-
-
-class Doorman:
+class Authenticator:
     """Answers ZeroMQ's authentication requests (ZAP) from the daemon's own loop. While it cannot, nobody gets in."""
 
     def __init__(self, context: zmq.Context[zmq.Socket[bytes]], folder: Path) -> None:
-        self._folder, self._pair = folder, _server_pair(folder)
+        self._folder, self._pair = folder, server_pair(folder)
         self.allowed: dict[str, str] = {}  # from public key to role/name
         self.refused, self._is_starved = 0, False
+        self._refused_keys: set[str] = set()
+        self._unreadable: set[str] = set()  # entries and folders that have been logged as such
         self._entries: dict[_Stamp, _Entry] = {}
         self.reload()
+        if not self.allowed and self._unreadable:
+            raise ServiceError(f"this user may not read the allow-list: {unreadable_advice(folder)}")
         if not self.allowed:
             raise ServiceError(f"{folder} allows no client: add one with `grbf keygen`")
         self.socket = context.socket(zmq.REP)
@@ -88,27 +69,49 @@ class Doorman:
 
     def answer(self) -> None:
         while self.socket.poll(0):
-            version, number, *_, mechanism, key = [*self.socket.recv_multipart(), b""][:7]
+            version, number, _, address, _, mechanism, key = [*self.socket.recv_multipart(), b""][:7]
             public = zmq.utils.z85.encode(key).decode() if mechanism == b"CURVE" and len(key) == 32 else ""
             is_allowed = public in self.allowed
-            self.refused += not is_allowed
+            if not is_allowed:
+                self._count_refusal(address.decode(errors="replace"), public)
             self.socket.send_multipart([version, number, b"200" if is_allowed else b"400", b"", public.encode(), b""])
 
+    def _count_refusal(self, address: str, public: str) -> None:
+        """A refused client tries again and again, so each is logged once, and then only the growing count."""
+        self.refused += 1
+        is_new = public not in self._refused_keys and len(self._refused_keys) < MOST_LOGGED
+        if is_new or self.refused & (self.refused - 1) == 0:
+            self._refused_keys |= {public} if is_new else set()
+            unreadable = sorted(self._unreadable)
+            why = f"; this user may not read {unreadable[0]}" if unreadable else ""
+            text = "refused a client at %s, whose key %s is not on the allow-list (%d refusals so far)%s"
+            _log.warning(text, address, public, self.refused, why)
+
+    def _pass_over(self, path: str, error: OSError) -> None:
+        if error.errno in (errno.EMFILE, errno.ENFILE):
+            raise error
+        if isinstance(error, PermissionError) and path not in self._unreadable:
+            self._unreadable.add(path)
+            _log.error("this user may not read %s, so it admits nobody: %s", path, unreadable_advice(self._folder))
+
     def _read_role(self, role: str) -> Iterator[tuple[_Stamp, _Entry]]:
+        folder = str(self._folder / f"{role}s")
         try:
-            with os.scandir(self._folder / f"{role}s") as found:
+            with os.scandir(folder) as found:
                 files = [file for file in found if file.name.endswith(".pub")]
         except OSError as error:
-            _raise_if_starved(error)
+            self._pass_over(folder, error)
             return
+        self._unreadable.discard(folder)
         for file in files:
             try:
                 if entry := self._entries.get(stamp := _stamp(file.path)):
                     yield stamp, entry
                 elif (path := Path(file)).is_file():
                     yield stamp, (path.read_text(errors="replace").strip(), f"{role}/{path.stem}/")
+                    self._unreadable.discard(file.path)
             except OSError as error:
-                _raise_if_starved(error)
+                self._pass_over(file.path, error)
 
 
 def _stamp(path: str) -> _Stamp:
@@ -116,26 +119,7 @@ def _stamp(path: str) -> _Stamp:
     return path, facts.st_ctime_ns, facts.st_size
 
 
-def _raise_if_starved(error: OSError) -> None:
-    if error.errno in (errno.EMFILE, errno.ENFILE):
-        raise error
-
-
 def _is_current(stamp: _Stamp) -> bool:
     with contextlib.suppress(OSError):
         return _stamp(stamp[0]) == stamp
     return False
-
-
-def _new_pair() -> _Pair:
-    return _Pair(*(key.decode() for key in zmq.curve_keypair()))
-
-
-def _server_pair(folder: Path) -> _Pair:
-    path = folder / "server.json"
-    try:
-        if path.stat().st_mode & 0o077:
-            raise ServiceError(f"others can read the secret {path}: run `chmod 600` on it")
-        return msgspec.json.decode(path.read_bytes(), type=_Pair)
-    except (OSError, msgspec.DecodeError) as error:
-        raise ServiceError(f"cannot read the daemon's keys in {path} ({error}): make them with `grbf keygen`") from None

@@ -6,7 +6,6 @@ Under load, one turn's commit runs on another thread while the next turn is appl
 import copy
 import gc
 import logging
-import math
 import sys
 import threading
 import time
@@ -15,24 +14,29 @@ from contextlib import ExitStack
 
 from prometheus_client import Metric
 
-from grbf_service import compiling, config, payloads
+from grbf_service import compiling, config
+from grbf_service.api.api import Api
 from grbf_service.errors import ServiceError, StorageError
+from grbf_service.inputs import payloads
 from grbf_service.server import http, metrics
-from grbf_service.server.desk import Desk, Peer
+from grbf_service.server.dispatcher import Dispatcher, Peer
 from grbf_service.server.options import Options
 from grbf_service.server.outbox import Outbox, Turn
+from grbf_service.server.replying import Replies
 from grbf_service.server.sockets import Sockets, check_exposure
-from grbf_service.store.chores import Chores
 from grbf_service.store.database import Database
 from grbf_service.store.durable import DurableEngine
 from grbf_service.store.history import Retention
+from grbf_service.store.maintenance import Maintenance
+from grbf_service.store.readers import Readers
 from grbf_wire.basics import HTTP_OFFSET, VERSION
 from grbf_wire.requests import Envelope
 
 # Reading stops when nothing waits, or a query does. Under load, a long turn puts more rows in each compiled call.
 TURN = 0.1  # seconds
 # Seconds of upkeep after a turn: little while someone may be waiting, and enough to keep up under load.
-CHORES, CHORES_LOADED, CHORES_BEHIND = 0.005, 0.03, 0.12
+MAINTENANCE, MAINTENANCE_LOADED, MAINTENANCE_BEHIND = 0.005, 0.03, 0.12
+ERASING = 0.25  # seconds that the answer to a deletion waits for the file to be cleared; any more is done after it
 TICK = 1.0
 
 _FEED = Peer("feed/", is_operator=False)
@@ -63,7 +67,10 @@ class Daemon:
             self._open()
             self._sockets = Sockets(options)
             stack.callback(self._sockets.close)
-            self._outbox = Outbox(self._sockets, self._tally)
+            readers = Readers(self._database)
+            stack.callback(readers.close)
+            self._replies = Replies(self._sockets, readers, self._tally.rejections)
+            self._outbox = Outbox(self._sockets, self._replies, self._tally)
             server = http.start(options.http_bind, options.port + HTTP_OFFSET, self._collect, self._trouble)
             stack.callback(server.server_close)
             stack.callback(server.shutdown)
@@ -85,15 +92,25 @@ class Daemon:
                     self._turn(ready)
             with self._lock:
                 self._is_ready = False
-                if not self._desk.problem:
-                    self._chores.finish()
+                self._finish()
             _log.info("stopped")
+
+    def _finish(self) -> None:
+        try:
+            self._maintenance.finish()
+        except StorageError as error:
+            raise StorageError(
+                f"stopped without its last snapshots, because of this: {error}. Nothing that was acknowledged is lost:"
+                " the next start replays the journal"
+            ) from None
 
     def _open(self) -> None:
         started = time.monotonic()
         self._engine = DurableEngine(self._database, self._book, self._retention, self._options.max_keys)
-        self._desk = Desk(self._engine, self._tally.rejections)
-        self._chores = Chores(self._engine, self._options.memory_mb << 20)
+        self._was_erasing = self._engine.is_erasing
+        self._api = Api(self._engine)
+        self._dispatcher = Dispatcher(self._api, self._tally.rejections)
+        self._maintenance = Maintenance(self._engine, self._options.memory_mb << 20)
         if self._engine.unsaved:
             _log.info(
                 "replayed the journal for %d keys in %.1f s", len(self._engine.unsaved), time.monotonic() - started
@@ -103,30 +120,35 @@ class Daemon:
     def _turn(self, ready: Sequence[object]) -> None:
         started, outbox = time.monotonic(), self._outbox
         try:
+            self._replies.send_finished()
             count = self._read(ready, started + TURN)
-            was_cut_short = time.monotonic() > started + TURN and not (self._desk.has_answer or self._is_stopping)
-            replies = self._desk.finish()
+            was_cut_short = time.monotonic() > started + TURN and not (self._dispatcher.has_answer or self._is_stopping)
+            replies = self._dispatcher.finish()
             outbox.deliver()
             if started - self._ticked >= TICK:
                 self._tick(started)
             alerts, is_loaded = self._engine.stage(), was_cut_short and bool(self._sockets.wait(0))
-            self._commit(outbox.hold(self._desk, started, count, replies, alerts), is_loaded)
+            turn = outbox.hold(self._dispatcher, started, count, replies, alerts)
+            if self._engine.is_erasing and not self._dispatcher.problem:
+                self._maintenance.erase(MAINTENANCE_LOADED if self._was_erasing else ERASING)
+            self._was_erasing = self._engine.is_erasing
+            self._commit(turn, is_loaded)
         except StorageError as error:
             self._fall_back(error)
 
     def _commit(self, turn: Turn, is_loaded: bool) -> None:
         """Under load, upkeep joins the turn's transaction. Otherwise it follows the answers, in one of its own."""
-        database, chores, elapsed = self._database, self._chores, time.monotonic() - turn.started
-        if is_loaded and not self._desk.problem:
-            chores.work(CHORES_BEHIND if chores.is_behind else CHORES_LOADED)
+        database, maintenance, elapsed = self._database, self._maintenance, time.monotonic() - turn.started
+        if is_loaded and not self._dispatcher.problem:
+            maintenance.work(MAINTENANCE_BEHIND if maintenance.is_behind else MAINTENANCE_LOADED)
         if is_loaded and not turn.alerts:  # a scrape must see no alert that may yet be lost
             turn.commit = database.commit_in_background()
             return
         if database.has_changes():  # a query need not wait for upkeep
             database.commit()
         self._outbox.deliver()
-        if not (is_loaded or self._desk.problem or database.is_busy):
-            chores.work(max(CHORES, min(elapsed, TURN) / 8))
+        if not (is_loaded or self._dispatcher.problem or database.is_busy):
+            maintenance.work(max(MAINTENANCE, min(elapsed, TURN) / 8))
             if database.has_changes():
                 database.commit_in_background()
 
@@ -134,28 +156,28 @@ class Daemon:
         """The milliseconds to wait for a request, before going on with what else there is."""
         if self._outbox.turn:
             return 0
-        if self._chores.is_busy:
+        if self._maintenance.is_busy and not self._dispatcher.problem:
             return 1 if self._database.is_busy else 0
         return 200
 
     def _read(self, ready: Sequence[object], deadline: float) -> int:
-        desk, count = self._desk, 0
+        dispatcher, count = self._dispatcher, 0
         for route, peer, data in self._sockets.arrived() if self._sockets.requests in ready else ():
             if data is None:
-                desk.take(route, peer, Envelope(v=VERSION), 0.0, ServiceError(_STRAY_FRAMES, "malformed"))
+                dispatcher.take(route, peer, Envelope(v=VERSION), 0.0, ServiceError(_STRAY_FRAMES, "malformed"))
             else:
-                desk.receive(route, peer, data, time.time())
+                dispatcher.receive(route, peer, data, time.time())
             count += 1
-            if desk.has_answer or time.monotonic() > deadline:
+            if dispatcher.has_answer or time.monotonic() > deadline:
                 break
         for feed in self._sockets.feeds:
             for topic, payload in self._sockets.fed(feed) if feed in ready else ():
                 try:
-                    desk.take((), _FEED, payloads.request(topic, payload), time.time())
+                    dispatcher.take((), _FEED, payloads.request(topic, payload), time.time())
                 except StorageError:
                     raise
                 except ServiceError as error:
-                    desk.take((), _FEED, Envelope(v=VERSION), 0.0, error)
+                    dispatcher.take((), _FEED, Envelope(v=VERSION), 0.0, error)
                 count += 1
                 if time.monotonic() > deadline + TURN / 4:
                     break
@@ -163,51 +185,49 @@ class Daemon:
 
     def _tick(self, now: float) -> None:
         """Time that the daemon could not listen for, because it was held up or had no disk, is not silence."""
-        engine, passed, self._ticked = self._engine, min(now - self._ticked, 2 * TICK), now
+        listened = min(now - self._ticked, 2 * TICK)
+        self._ticked = now
         # Models hold no cycles, and a collection that walks a whole fleet's takes a second.
         gc.collect()
         gc.freeze()
-        self._sockets.enforce_allow_list()
-        if not self._desk.problem:
-            engine.events += engine.silence.tick(engine.silence.now + passed, self._is_muted)
+        self._sockets.review_access()
+        if not self._dispatcher.problem:
+            self._api.tick(listened, time.time())
         elif self._database.has_room():
             _log.info("the state folder can be written again")
-            self._desk.problem = None
-
-    def _is_muted(self, key: str) -> bool:
-        return (self._engine.silence.time_of(key) or 0.0) < self._engine.muted.get(key, -math.inf)
+            self._dispatcher.problem = None
 
     def _fall_back(self, error: StorageError) -> None:
         """Nothing of this turn was acknowledged. Go back to what is on disk, and refuse writes until there is room."""
         _log.error("%s; refusing writes until that is put right", error)
-        waiters = self._desk.unanswered
+        waiters = self._dispatcher.unanswered
         self._database.roll_back()
         self._open()
-        self._desk.problem = StorageError(str(error))  # the traceback would keep the whole turn in memory
+        self._dispatcher.problem = StorageError(str(error))  # the traceback would keep the whole turn in memory
         self._outbox.refuse(error, waiters)
 
     def _trouble(self) -> str:
-        return str(self._desk.problem or "") if self._is_ready else "stopping"
+        return str(self._dispatcher.problem or "") if self._is_ready else "stopping"
 
     def _collect(self) -> Iterable[Metric]:
         with self._lock:
             if not self._is_ready:
-                return []
-            engine, doorman = self._engine, self._sockets.doorman
+                raise http.NotReady
+            engine, authenticator = self._engine, self._sockets.authenticator
             keys = metrics.exported_keys(engine, self._options.metric_keys)
             size = sum(file.stat().st_size for file in self._options.state.glob("state.db*"))
             totals = {
                 "keys": ("Keys.", len(engine.keys)),
-                "resident_keys": ("Keys whose models are in memory.", len(engine.monitors)),
+                "resident_keys": ("Keys whose models are in memory.", len(engine.streams)),
                 "exported_keys": ("Keys that have metrics of their own.", len(keys)),
                 "damaged_keys": ("Keys whose snapshots cannot be read.", len(engine.damaged)),
                 "snapshot_fallbacks_total": ("Damaged snapshots passed over for older ones.", engine.fallbacks),
                 "journal_bytes": ("Journal written since the last snapshots.", engine.journal.fresh_bytes),
                 "state_bytes": ("The size of the state folder.", size),
-                "storage_ok": ("0 while the state folder cannot be written.", not self._desk.problem),
+                "storage_ok": ("0 while the state folder cannot be written.", not self._dispatcher.problem),
                 "logins_refused_total": (
                     "Connections that are not on the allow-list.",
-                    doorman.refused if doorman else 0,
+                    authenticator.refused if authenticator else 0,
                 ),
             }
             alerts, tally = list(engine.log.open.values()), copy.deepcopy(self._tally)

@@ -14,6 +14,10 @@ from prometheus_client.registry import Collector
 from grbf_service.errors import ServiceError
 
 
+class NotReady(Exception):
+    """There are no metrics to give. The scrape must fail, or it would say that no alert is open."""
+
+
 class _Collector(Collector):
     def __init__(self, read: Callable[[], Iterable[Metric]]) -> None:
         self._read = read
@@ -36,7 +40,10 @@ def start(
         def do_GET(self) -> None:
             path, problem = self.path.partition("?")[0], trouble()
             if path == "/metrics":
-                self.answer(200, generate_latest(registry), "text/plain; version=0.0.4")
+                try:
+                    self.answer(200, generate_latest(registry), "text/plain; version=0.0.4")
+                except NotReady:
+                    self.answer(503, b"stopping\n")
             elif path == "/healthz" or (path == "/readyz" and not problem):
                 self.answer(200, b"ok\n")
             elif path == "/readyz":

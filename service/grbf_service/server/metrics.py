@@ -6,15 +6,16 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import get_args
+from urllib.parse import quote
 
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
-from grbf_service.server import queries
+from grbf_service.api import queries
 from grbf_service.store.durable import DurableEngine
 from grbf_wire.basics import matches
-from grbf_wire.events import Alert, Kind
-from grbf_wire.replies import Cause, Stage, Status
+from grbf_wire.events import KINDS, Alert
+from grbf_wire.replies import STAGES, Cause, Status
 
 BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0)
 MOST_CLASSES = 32  # series for each key
@@ -62,6 +63,7 @@ def exported_keys(engine: DurableEngine, most: int) -> list[str]:
         return list(engine.keys)
     pins = engine.book.pinned_patterns()
     pinned = [key for key in engine.keys if any(matches(key, pin) for pin in pins)] if pins else []
+    pinned += [key for key, settings in engine.book.stored.items() if settings.pinned and key in engine.keys]
     alerting = [key for key in queries.open_alerts(engine) if key in engine.keys]
     chosen = itertools.chain(pinned, alerting[:most], itertools.islice(engine.keys, most))
     return list(dict.fromkeys(chosen))[:most]
@@ -91,7 +93,7 @@ def _alerts(reading: Reading) -> Iterator[Metric]:
     opened = CounterMetricFamily("grbf_alerts", "Alerts opened.", labels=["kind"])
     now_open = GaugeMetricFamily("grbf_open_alerts", "Alerts that are open.", labels=["kind"])
     counts = Counter(alert.kind for alert in reading.alerts)
-    for kind in get_args(Kind):
+    for kind in KINDS:
         opened.add_metric([kind], reading.opened[kind])
         now_open.add_metric([kind], counts[kind])
     each = GaugeMetricFamily("grbf_alert_pages", "1 for an open alert that pages, 0 for another.", labels=["key", "id"])
@@ -116,9 +118,11 @@ def _keys(statuses: list[Status]) -> Iterator[Metric]:
     missing = CounterMetricFamily("grbf_key_missing_values", "Values that samples lacked.", labels=["key"])
     odd = CounterMetricFamily("grbf_key_odd_times", "Stamps that ran backwards, jumped or stuck.", labels=["key"])
     classes = CounterMetricFamily("grbf_key_class_samples", "Labelled samples.", labels=["key", "label"])
+    names = GaugeMetricFamily("grbf_key_info", "1, with the key percent-encoded.", labels=["key", "encoded"])
     for status in statuses:
         key = [status.key]
-        stage.add_metric(key, get_args(Stage).index(status.stage))
+        names.add_metric([status.key, quote(status.key, safe="")], 1)
+        stage.add_metric(key, STAGES.index(status.stage))
         samples.add_metric(key, status.samples)
         missing.add_metric(key, sum(status.missing.values()))
         odd.add_metric(key, status.odd_times)
@@ -127,4 +131,4 @@ def _keys(statuses: list[Status]) -> Iterator[Metric]:
             counts[str(label)] += count
         for name, count in counts.items():
             classes.add_metric([status.key, name], count)
-    yield from (stage, samples, missing, odd, classes)
+    yield from (names, stage, samples, missing, odd, classes)

@@ -14,6 +14,7 @@ class Options:
     bind: str = "127.0.0.1"
     http_bind: str = "127.0.0.1"
     curve: Path | None = None
+    trusted_sensors: bool = False
     trusted_network: bool = False
     pull_port: int | None = None
     subscribe: tuple[str, ...] = ()

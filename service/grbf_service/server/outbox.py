@@ -6,9 +6,9 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 
 from grbf_service.errors import StorageError
-from grbf_service.server.desk import Desk, Waiter
-from grbf_service.server.intake import Route
+from grbf_service.server.dispatcher import Dispatcher, Route, Unfinished, Waiter
 from grbf_service.server.metrics import Tally
+from grbf_service.server.replying import Replies
 from grbf_service.server.sockets import Sockets
 from grbf_wire.events import Alert, Results
 from grbf_wire.replies import Ack, Refusal, Reply
@@ -22,7 +22,7 @@ _log = logging.getLogger(__name__)
 class Turn:
     started: float
     requests: int
-    replies: list[tuple[Route, Reply]]
+    replies: list[tuple[Route, Reply | Unfinished]]
     alerts: list[Alert]
     results: list[Results]
     samples: int
@@ -31,19 +31,24 @@ class Turn:
 
 
 class Outbox:
-    def __init__(self, sockets: Sockets, tally: Tally) -> None:
-        self._sockets, self._tally = sockets, tally
+    def __init__(self, sockets: Sockets, replies: Replies, tally: Tally) -> None:
+        self._sockets, self._replies, self._tally = sockets, replies, tally
         self.turn: Turn | None = None
 
     def hold(
-        self, desk: Desk, started: float, requests: int, replies: list[tuple[Route, Reply]], alerts: list[Alert]
+        self,
+        dispatcher: Dispatcher,
+        started: float,
+        requests: int,
+        replies: list[tuple[Route, Reply | Unfinished]],
+        alerts: list[Alert],
     ) -> Turn:
-        """Take over the desk's turn, and clear it for the next."""
-        scored = desk.intake.scored
+        """Take over the dispatcher's turn, and clear it for the next."""
+        scored = dispatcher.api.ingest.scored
         results = [part.results(key) for key, part in scored if self._sockets.wants_results(key)]
         samples = sum([len(part.rows) for _, part in scored])
-        self.turn = Turn(started, requests, replies, alerts, results, samples, desk.unanswered)
-        desk.clear()
+        self.turn = Turn(started, requests, replies, alerts, results, samples, dispatcher.unanswered)
+        dispatcher.clear()
         return self.turn
 
     def deliver(self) -> None:
@@ -54,7 +59,7 @@ class Outbox:
             turn.commit.result()
         self.turn = None
         for route, reply in turn.replies:
-            self._sockets.reply(route, reply)
+            self._replies.send(route, reply)
         for results in turn.results:
             self._sockets.publish(results)
         for alert in turn.alerts:
@@ -77,4 +82,4 @@ class Outbox:
         self._tally.rejections["storage"] += len(waiters)
         for route, is_numbered, seq in waiters:
             refusal = Refusal("storage", str(error), seq=seq)
-            self._sockets.reply(route, Ack(problem=refusal) if is_numbered else refusal)
+            self._replies.send(route, Ack(problem=refusal) if is_numbered else refusal)

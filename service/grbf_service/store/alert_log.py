@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from grbf_service.errors import ServiceError
+from grbf_service.store.connection import Connection
 from grbf_service.store.database import Database
 from grbf_wire.basics import matches
 from grbf_wire.events import Alert
@@ -21,8 +22,11 @@ class AlertLog:
     def __init__(self, database: Database) -> None:
         self._database = database
         self.name = database.get("log", str, "")
-        self.latest: int = (database.read("SELECT seq FROM sqlite_sequence WHERE name = 'events'") or [[0]])[0][0]
-        self.open = {alert.id: alert for alert in self._select("alerts WHERE is_open")}
+        self.latest: int = database.last_number("events")
+        self.open = {alert.id: alert for alert in _select(database, "alerts WHERE is_open")}
+        self._open_ids: dict[str, set[str]] = {}  # by key, of the alerts that its model raised
+        for alert in self.open.values():
+            self._index(alert)
         self._young: dict[str, tuple[float, Alert]] = {}  # when each opened, and how it last stood while open
         self.opened: Counter[str] = Counter()  # by kind, since this process started
 
@@ -30,7 +34,7 @@ class AlertLog:
         self.latest += 1
         alert = replace(alert, offset=self.latest)
         data = msgspec.msgpack.encode(alert)
-        self._database.write("INSERT INTO events VALUES (?, ?, ?)", alert.offset, now, data)
+        self._database.write("INSERT INTO events VALUES (?, ?, ?, ?)", alert.offset, now, data, alert.key)
         span = (None, None) if alert.kind == "silent" else (alert.opened_sample, alert.sample)
         self._database.write(
             "INSERT INTO alerts VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET kin = excluded.kin,"
@@ -45,42 +49,36 @@ class AlertLog:
         self.open[alert.id] = alert
         if not alert.is_open:
             del self.open[alert.id]
+        self._index(alert)
         return alert
+
+    def open_of(self, key: str) -> list[Alert]:
+        """The open alerts that the key's model raised, as it sent them."""
+        return [replace(self.open[alert_id], offset=0) for alert_id in self._open_ids.get(key, ())]
 
     def brief(self, now: float) -> list[Alert]:
         """Those that have closed so soon after opening that a scrape could have missed them."""
         young = self._young.values()
         return [alert for opened, alert in young if opened > now - LEAST_SHOWN and alert.id not in self.open]
 
-    def after(self, offset: int) -> list[Alert]:
-        return self._select(f"events WHERE offset > ? ORDER BY offset LIMIT {PAGE}", offset)
-
     def alert(self, alert_id: str) -> Alert:
-        if not (found := self._select("alerts WHERE id = ?", alert_id)):
+        if not (found := _select(self._database, "alerts WHERE id = ?", alert_id)):
             raise ServiceError(f"there is no alert {alert_id!r}: `grbf alerts` lists them", "unknown")
         return found[0]
 
-    def newest(self, pattern: str, limit: int) -> list[Alert]:
-        rows = self._database.read("SELECT DISTINCT key FROM alerts")
-        keys = msgspec.json.encode([key for (key,) in rows if matches(key, pattern)]).decode()
-        return self._select(
-            "alerts WHERE key IN (SELECT value FROM json_each(?)) ORDER BY rowid DESC LIMIT ?", keys, limit
-        )
-
-    def kin(self, alert: Alert) -> list[Alert]:
-        """The alert, and the latest of those that looked like it."""
-        query = f"alerts WHERE key = ? AND (kin = ? OR id = ?) ORDER BY id = ? DESC, rowid DESC LIMIT {PAGE}"
-        return self._select(query, alert.key, alert.group, alert.id, alert.id)
-
-    def among(self, ids: list[str]) -> list[Alert]:
-        return self._select("alerts WHERE id IN (SELECT value FROM json_each(?))", msgspec.json.encode(ids).decode())
-
-    def overlapping(self, key: str, first: int, last: int) -> list[Alert]:
-        query = f"alerts WHERE key = ? AND first <= ? AND (last >= ? OR is_open) ORDER BY first LIMIT {PAGE}"
-        return self._select(query, key, last, first)
+    def closed_in_group(self, key: str, group: str) -> list[Alert]:
+        query = "alerts WHERE key = ?1 AND coalesce(kin, id) = ?2 AND NOT is_open ORDER BY rowid DESC"
+        return _select(self._database, query, key, group)
 
     def forget(self, key: str) -> None:
+        """Its events keep their places, so that subscribers see its alerts close, but lose their readings."""
         self._database.write("DELETE FROM alerts WHERE key = ? AND NOT is_open", key)
+        blanks = [
+            (msgspec.msgpack.encode(replace(alert, findings=[], message="its key was deleted")), alert.offset)
+            for alert in _select(self._database, "events WHERE key = ?", key)
+            if alert.findings
+        ]
+        self._database.write_many("UPDATE events SET data = ? WHERE offset = ?", blanks)
 
     def prune(self, now: float) -> Iterator[None]:
         oldest = "SELECT offset, stored FROM events ORDER BY offset LIMIT 200"
@@ -93,6 +91,31 @@ class AlertLog:
                 self._database.write("DELETE FROM alerts WHERE stored < ? AND NOT is_open", stale[-1][1])
             yield
 
-    def _select(self, source: str, *values: object) -> list[Alert]:
-        rows = self._database.read(f"SELECT data FROM {source}", *values)
-        return [self._database.decode(data, Alert) for (data,) in rows]
+    def _index(self, alert: Alert) -> None:
+        if alert.kind != "silent":
+            ids = self._open_ids.setdefault(alert.key, set())
+            (ids.add if alert.is_open else ids.discard)(alert.id)
+            if not ids:
+                del self._open_ids[alert.key]
+
+
+def events_between(connection: Connection, after: int, until: int) -> list[Alert]:
+    """A page of events, oldest first."""
+    return _select(connection, f"events WHERE offset > ? AND offset <= ? ORDER BY offset LIMIT {PAGE}", after, until)
+
+
+def newest(connection: Connection, pattern: str, limit: int) -> list[Alert]:
+    rows = connection.read("SELECT DISTINCT key FROM alerts")
+    keys = msgspec.json.encode([key for (key,) in rows if matches(key, pattern)]).decode()
+    query = "alerts WHERE key IN (SELECT value FROM json_each(?)) ORDER BY rowid DESC LIMIT ?"
+    return _select(connection, query, keys, limit)
+
+
+def overlapping(connection: Connection, key: str, first: int, last: int) -> list[Alert]:
+    """The alerts that were open at any of these samples."""
+    query = f"alerts WHERE key = ? AND first <= ? AND (last >= ? OR is_open) ORDER BY first LIMIT {PAGE}"
+    return _select(connection, query, key, last, first)
+
+
+def _select(connection: Connection, source: str, *values: object) -> list[Alert]:
+    return [connection.decode(data, Alert) for (data,) in connection.read(f"SELECT data FROM {source}", *values)]

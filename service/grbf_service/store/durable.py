@@ -4,27 +4,34 @@ import logging
 import time
 from collections.abc import Collection
 
-from msgspec.structs import replace
+import msgspec
 
 from grbf_service.config import SettingsBook
-from grbf_service.engine import messages, snapshot
+from grbf_service.engine import envelope, lifecycle, messages, snapshot
 from grbf_service.engine.engine import MOST_KEYS, Begun, Engine
-from grbf_service.engine.monitor import Monitor
+from grbf_service.engine.heartbeats import Heartbeat, Heartbeats
+from grbf_service.engine.lifecycle import Cause
 from grbf_service.engine.scored import Scored
-from grbf_service.engine.silence import Pulse, Silence
 from grbf_service.engine.status import status_of
+from grbf_service.engine.stream import Stream
 from grbf_service.errors import EXPECTED, ServiceError
+from grbf_service.store import erasure
 from grbf_service.store.alert_log import AlertLog
 from grbf_service.store.database import Database
+from grbf_service.store.deadlines import Deadlines
+from grbf_service.store.deduplication import Deduplication
 from grbf_service.store.history import History, Retention
 from grbf_service.store.journal import Journal
-from grbf_service.store.ledger import Ledger
+from grbf_service.store.overlap import Overlap
 from grbf_service.store.snapshots import DAILY, Snapshots
+from grbf_service.store.sources import Sources
+from grbf_service.store.teaching_index import TeachingIndex
 from grbf_stream.errors import StateError
 from grbf_wire.events import Alert
 from grbf_wire.replies import Status
 from grbf_wire.settings import Settings
 
+_encode = msgspec.msgpack.encode
 _log = logging.getLogger(__name__)
 
 
@@ -39,18 +46,29 @@ class DurableEngine(Engine):
         self, database: Database, book: SettingsBook, retention: Retention, most_keys: int = MOST_KEYS
     ) -> None:
         super().__init__(book, most_keys)
-        self.database, self.journal, self.snapshots = database, Journal(database), Snapshots(database)
-        self.log, self.history, self.ledger = AlertLog(database), History(database, retention), Ledger(database)
-        self.silence = database.get("silence", Silence, Silence())
+        self.database = database
+        self.journal = Journal(database)
+        self.snapshots = Snapshots(database)
+        self.log = AlertLog(database)
+        self.history = History(database, retention)
+        self.overlap = Overlap(database, self.history)
+        self.deduplication = Deduplication(database)
+        self.deadlines = Deadlines(database)
+        self.taught = TeachingIndex(database)
+        self.sources = Sources(database)
+        self.heartbeats = database.get("heartbeats", Heartbeats, Heartbeats())
         self.unsaved: set[str] = set()  # keys that have changed since their snapshots
         self.damaged: dict[str, str] = {}
         self.fallbacks = 0
-        self.muted = database.get("muted", dict[str, float], {})  # until when, for keys that may not be in memory
+        self.is_erasing = bool(erasure.due(database))  # deleted keys are still to be removed from the file
         self._keys = dict.fromkeys(self.snapshots.places)
         self._unwritten: list[messages.Message] = []
         self._logged: list[Alert] = []
-        self._is_muting_unwritten = False
+        self._deleted: list[str] = []  # since the last commit
         book.live = database.get("settings", dict[str, Settings], {})
+        book.stored = {
+            key: database.decode(data, Settings) for key, data in database.read("SELECT * FROM key_settings")
+        }
         self._recover()
         book.count_keys(len(self._keys))
 
@@ -58,19 +76,19 @@ class DurableEngine(Engine):
     def keys(self) -> Collection[str]:
         return self._keys.keys()
 
-    def find(self, key: str) -> Monitor | None:
-        monitor = self.monitors.get(key)
-        if monitor is None and key in self._keys:
-            monitor = self.load(key)
-            if monitor is None:
+    def find(self, key: str) -> Stream | None:
+        stream = self.streams.get(key)
+        if stream is None and key in self._keys:
+            stream = self.load(key)
+            if stream is None:
                 raise ServiceError(self.damaged[key], "damaged")
-        if monitor:
-            monitor.used = self.silence.now
-        return monitor
+        if stream:
+            stream.used = self.heartbeats.now
+        return stream
 
     def status(self, key: str) -> Status:
-        monitor = self.monitors.get(key)
-        return status_of(monitor) if monitor else self.snapshots.status(key)
+        stream = self.streams.get(key)
+        return status_of(stream) if stream else self.snapshots.status(key)
 
     def apply(self, message: messages.Message, begun: Begun | None = None) -> list[Scored]:
         key, events = message.key, len(self.events)
@@ -89,18 +107,39 @@ class DurableEngine(Engine):
             self.history.add(key, part)
         if not scored:
             self._track(message)
-            if isinstance(message, messages.Delete):
-                self._erase(key)
-            elif isinstance(message, messages.Mute):
-                self.muted[key], self._is_muting_unwritten = message.until, True
+            if isinstance(message, messages.Teach | messages.Undo | messages.Reanneal | messages.Restore):
+                self.taught.update(key, self.streams[key].model.teachings)
         return scored
+
+    def delete(self, key: str) -> None:
+        """Remove the key with all that is stored of it. `Maintenance.erase` then takes it out of the journal."""
+        self.streams.pop(key, None)
+        self.apply(messages.Delete(key))
+        self._close_orphans(key)
+        for part in (self.log, self.deadlines, self.heartbeats, self.sources):
+            part.forget(key)
+        self._forget_model(key, versions_too=True)
+        self.book.stored.pop(key, None)
+        self.database.write("DELETE FROM key_settings WHERE key = ?", key)
+        self._deleted.append(key)
+
+    def set_settings(self, pattern: str, settings: Settings | None) -> None:
+        """See `SettingsBook.set`."""
+        self.book.set(pattern, settings)
+        self.database.put("settings", self.book.live)
+
+    def store_settings(self, key: str, settings: Settings) -> None:
+        """Keep settings with the key, for any daemon that does not give its own."""
+        if settings != self.book.stored.get(key, Settings()):
+            self.book.stored[key] = settings
+            self.database.write("REPLACE INTO key_settings VALUES (?, ?)", key, msgspec.msgpack.encode(settings))
 
     def log_events(self) -> None:
         if self.events:
             events, now = self.take_events(), time.time()
             self._logged += [self.log.append(alert, now) for alert in events]
             if any(alert.kind == "silent" for alert in events):
-                self.database.put("silence", self.silence)
+                self.database.put("heartbeats", self.heartbeats)
 
     def commit(self) -> list[Alert]:
         """Make everything durable, and return the alert events that may now be published."""
@@ -117,40 +156,50 @@ class DurableEngine(Engine):
             self._unwritten = []
         for key in list(self.history.full):
             self.history.write(key, now)
-        if self._is_muting_unwritten:
-            self.database.put("muted", self.muted)
-            self._is_muting_unwritten = False
-        self.ledger.write(now)
+        if self._deleted:
+            erasure.schedule(self.database, self._deleted, self.journal.position)
+            self._deleted, self.is_erasing = [], True
+        self.deadlines.write()
+        self.deduplication.write(now)
         events, self._logged = self._logged, []
         return events
 
     def save(self, key: str) -> int:
         """Snapshot the key, after `stage`, with a version if the last is a day old. Returns the bytes to write."""
-        monitor, now = self.monitors[key], time.time()
-        data = snapshot.dump(monitor)
+        stream, now = self.streams[key], time.time()
+        data = snapshot.dump(stream)
         copies = 1 if key in self.snapshots.places else 2
         size = self.history.write(key, now)
         self.snapshots.write(key, self.journal.position, data)
-        self.snapshots.write_status(status_of(monitor))
+        self.snapshots.write_status(status_of(stream))
         self.unsaved.discard(key)
-        if monitor.models.watch.state.is_watching and now - monitor.versioned > 86400:
-            self.database.defer(self._save_daily, monitor, now, monitor.life.samples, data)
+        if stream.model.is_watching and now - stream.versioned > 86400:
+            self.database.defer(self._save_daily, stream, now, stream.state.samples, data)
             copies += 1
         return size + copies * len(data)
 
     def start_over(self, key: str) -> None:
         """Give a key whose snapshots are all damaged an empty model, ready for one to be restored."""
         self._close_orphans(key)
-        self.snapshots.forget(key, versions_too=False)
-        self.history.forget(key)
+        self._forget_model(key, versions_too=False)
         del self.damaged[key], self._keys[key]
 
-    def _save_daily(self, monitor: Monitor, now: float, samples: int, data: bytes) -> None:
-        daily = [version.saved for version in self.snapshots.versions(monitor.key) if version.reason == DAILY]
-        monitor.versioned = max(daily, default=0.0)
-        if now - monitor.versioned > 86400:
-            self.snapshots.save_version(monitor.key, now, DAILY, samples, data)
-            monitor.versioned = now
+    def _bring_up_to_date(self, stream: Stream) -> None:
+        """What was published is a fact, even if the journal, replayed by other arithmetic, has come to another."""
+        if stream.edition < 0:  # it has just been read from disk
+            self.log_events()
+            published = self.log.open_of(stream.key)
+            if set(map(_encode, published)) != set(map(_encode, stream.state.episodes.open)):
+                _log.info("%r carries on from the alerts that were published", stream.key)
+                self.apply(messages.Resume(stream.key, published))
+        super()._bring_up_to_date(stream)
+
+    def _save_daily(self, stream: Stream, now: float, samples: int, data: bytes) -> None:
+        daily = [version.saved for version in self.snapshots.versions(stream.key) if version.reason == DAILY]
+        stream.versioned = max(daily, default=0.0)
+        if now - stream.versioned > 86400:
+            self.snapshots.save_version(stream.key, now, DAILY, samples, data)
+            stream.versioned = now
 
     def _track(self, message: messages.Message) -> None:
         if isinstance(message, messages.Create):
@@ -164,17 +213,14 @@ class DurableEngine(Engine):
     def _close_orphans(self, key: str) -> None:
         """Close the alerts of a key that has no model left to do it."""
         self.log_events()
-        orphans = [alert for alert in self.log.open.values() if alert.key == key and alert.kind != "silent"]
-        self.events += [replace(alert, event="closed", is_open=False) for alert in orphans]
+        self.events += [lifecycle.advance(alert, Cause.ENDED) for alert in self.log.open_of(key)]
         self.log_events()
 
-    def _erase(self, key: str) -> None:
-        self._close_orphans(key)
-        self.log.forget(key)
-        self.snapshots.forget(key, versions_too=True)
+    def _forget_model(self, key: str, versions_too: bool) -> None:
+        self.snapshots.forget(key, versions_too)
         self.history.forget(key)
-        self.silence.forget(key)
-        self._is_muting_unwritten |= self.muted.pop(key, None) is not None
+        self.overlap.forget(key)
+        self.taught.update(key, ())
 
     def _recover(self) -> None:
         places, stored = dict(self.snapshots.places), dict[str, int]()
@@ -183,27 +229,31 @@ class DurableEngine(Engine):
                 key = message.key
                 if key in places and position <= places[key].position:
                     continue
-                if key in places and key not in self.monitors and key not in self.damaged:
+                if key in places and key not in self.streams and key not in self.damaged:
                     self.load(key)
                 if key not in stored:
                     stored[key] = self.history.last_stored(key)
                 self._redo(message, stored[key])
         self.journal.fresh_bytes = self.journal.bytes_after(self.database.get("saved", int, 0))
-        for key, pulse in list(self.silence.pulses.items()):
+        for key, heartbeat in list(self.heartbeats.by_key.items()):
             if key not in self._keys:
-                self.silence.forget(key)
-            elif not pulse.alert:
-                pulse.heard = self.silence.now
-        for monitor in self.monitors.values():
-            monitor.used, life = self.silence.now, monitor.life
-            if life.samples and not life.is_backfill:
-                pulse = self.silence.pulses.setdefault(monitor.key, Pulse(self.silence.now))
-                pulse.sample, pulse.time, pulse.fixed = life.samples, life.latest, monitor.models.rules.silent_after
+                self.heartbeats.forget(key)
+            elif not heartbeat.alert:
+                heartbeat.heard = self.heartbeats.now
+        for stream in self.streams.values():
+            stream.used, state = self.heartbeats.now, stream.state
+            if state.samples and not state.is_backfill:
+                heartbeat = self.heartbeats.by_key.setdefault(stream.key, Heartbeat(self.heartbeats.now))
+                heartbeat.sample, heartbeat.time, heartbeat.fixed = (
+                    state.samples,
+                    state.latest,
+                    stream.rules.silent_after,
+                )
 
     def _redo(self, message: messages.Message, stored: int) -> None:
         """Apply a journalled message again. Its alerts were logged with it."""
         key, events = message.key, len(self.events)
-        if key in self.monitors or (isinstance(message, messages.Create) and key not in self.damaged):
+        if key in self.streams or (isinstance(message, messages.Create) and key not in self.damaged):
             for part in Engine.apply(self, message):
                 self.history.add_again(key, part, stored)
             del self.events[events:]
@@ -217,13 +267,13 @@ class DurableEngine(Engine):
             for message in (message for entry in source for message in entry if message.key == key):
                 self._redo(message, stored)
 
-    def load(self, key: str) -> Monitor | None:
+    def load(self, key: str) -> Stream | None:
         """The key as it was at its newest snapshot."""
         found = self.snapshots.read(key)
         for age, (position, data) in enumerate(found):
             try:
-                self.monitors[key] = snapshot.load(key, data)
-            except snapshot.NewerFormatError:
+                self.streams[key] = snapshot.load(key, data)
+            except envelope.NewerFormatError:
                 raise
             except StateError as error:
                 _log.error("a snapshot of %r is damaged: %s", key, error)
@@ -233,13 +283,13 @@ class DurableEngine(Engine):
                 self.fallbacks += 1
                 self._redo_key(key, position, found[0][0])
                 self.unsaved.add(key)
-            return self.monitors[key]
+            return self.streams[key]
         self.damaged[key] = f"the snapshots of {key!r} are damaged: restore a backup, or roll back, import or delete it"
         _log.error("%s", self.damaged[key])
         return None
 
     def _rebuild(self, key: str) -> None:
-        self.monitors.pop(key, None)
+        self.streams.pop(key, None)
         self.history.drop_waiting(key)
         place = self.snapshots.places.get(key)
         if place:

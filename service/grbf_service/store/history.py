@@ -3,7 +3,8 @@
 New ones wait in memory. The journal holds them until the key's next snapshot, which writes them out.
 """
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import msgspec
@@ -11,6 +12,7 @@ import numpy as np
 
 from grbf_service.engine import scored
 from grbf_service.engine.scored import SAMPLE, TIME, Scored, Table
+from grbf_service.store.connection import Connection
 from grbf_service.store.database import Database
 
 CHUNK_BYTES = 256 << 10
@@ -29,7 +31,7 @@ class Retention:
 class _Waiting:
     first: int
     next: int
-    names: list[str]  # the monitor's own list, which grows
+    names: list[str]  # the model's own list, which grows
     width: int
     rows: bytearray = field(default_factory=bytearray)
     times: bytearray = field(default_factory=bytearray)
@@ -92,15 +94,26 @@ class History:
 
     def read(self, key: str, column: int, low: float, high: float) -> Table:
         """The stored samples whose `column`, SAMPLE or TIME, lies from `low` to `high`."""
-        start, end = ("first", "last") if column == SAMPLE else ("since", "until")
-        query = f"SELECT id, size FROM history WHERE key = ? AND {end} >= ? AND {start} <= ? ORDER BY last"
-        chunks = self._database.read(query, key, low, high)
-        tables = []
-        for chunk, _ in chunks[:: sum(size for _, size in chunks) // MOST_READ + 1]:
-            names, data = self._database.read("SELECT features, data FROM samples WHERE id = ?", chunk)[0]
-            tables.append(Table.of(self._database.decode(names, list[str]), data))
-        tables += [part.table() for part in self._waiting.get(key, ())]
-        return scored.joined([part.where(column, low, high) for part in tables])
+        return self.reader(key, column, low, high)(self._database)
+
+    def reader(self, key: str, column: int, low: float, high: float) -> Callable[[Connection], Table]:
+        """`read` as of now, to be finished later on any connection."""
+        waiting = self._waiting_tables(key, column, low, high)
+        last = self._waiting[key][0].first - 1 if key in self._waiting else math.inf  # these may be on disk by then
+
+        def finish(connection: Connection) -> Table:
+            chunks = _chunks(connection, key, column, low, high)
+            stride = sum(size for _, size in chunks) // MOST_READ + 1
+            stored = [_table(connection, chunk).where(column, low, high) for chunk, _ in chunks[::stride]]
+            return scored.joined([table.where(SAMPLE, 0, last) for table in stored] + waiting)
+
+        return finish
+
+    def tables(self, key: str, column: int, low: float, high: float) -> Iterator[Table]:
+        """The same samples a chunk at a time, however many there are."""
+        for chunk, _ in _chunks(self._database, key, column, low, high):
+            yield _table(self._database, chunk).where(column, low, high)
+        yield from self._waiting_tables(key, column, low, high)
 
     def forget(self, key: str) -> None:
         self.drop_waiting(key)
@@ -126,6 +139,9 @@ class History:
                     self._remove(chunk, size, is_pinned)
                 yield
 
+    def _waiting_tables(self, key: str, column: int, low: float, high: float) -> list[Table]:
+        return [part.table().where(column, low, high) for part in self._waiting.get(key, ())]
+
     def _write(self, key: str, part: _Waiting, now: float) -> None:
         features, whole = part.table()
         names = msgspec.msgpack.encode(features)
@@ -142,3 +158,15 @@ class History:
         self._database.write("DELETE FROM history WHERE id = ?", chunk)
         self._database.write("DELETE FROM samples WHERE id = ?", chunk)
         self._sizes[is_pinned] -= size
+
+
+def _chunks(connection: Connection, key: str, column: int, low: float, high: float) -> list[tuple[int, int]]:
+    """The id and size of each chunk that reaches into the range."""
+    start, end = ("first", "last") if column == SAMPLE else ("since", "until")
+    query = f"SELECT id, size FROM history WHERE key = ? AND {end} >= ? AND {start} <= ? ORDER BY last"
+    return connection.read(query, key, low, high)
+
+
+def _table(connection: Connection, chunk: int) -> Table:
+    ((names, data),) = connection.read("SELECT features, data FROM samples WHERE id = ?", chunk)
+    return Table.of(connection.decode(names, list[str]), data)

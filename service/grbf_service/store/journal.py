@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from grbf_service.engine import snapshot
+from grbf_service.engine import envelope
 from grbf_service.engine.messages import AnyMessage, Message
 from grbf_service.errors import ServiceError
+from grbf_service.store.connection import Connection
 from grbf_service.store.database import Database
 from grbf_stream.errors import StateError
 
@@ -20,7 +21,7 @@ _decode = msgspec.msgpack.Decoder(list[AnyMessage]).decode
 class Journal:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self.position: int = (database.read("SELECT seq FROM sqlite_sequence WHERE name = 'journal'") or [[0]])[0][0]
+        self.position = database.last_number("journal")
         self.fresh_bytes = 0  # written or replayed since the last round of snapshots began
 
     def append(self, messages: list[Message]) -> None:
@@ -28,14 +29,7 @@ class Journal:
         self._database.defer(self._write, self.position, messages)
 
     def entries(self, after: int, until: int) -> Iterator[tuple[int, Sequence[Message]]]:
-        query = "SELECT position, data FROM journal WHERE position > ? AND position <= ? ORDER BY position LIMIT 16"
-        while rows := self._database.read(query, after, until):
-            for after, data in rows:
-                try:
-                    yield after, _decode(snapshot.unseal(data))
-                except (StateError, msgspec.DecodeError) as error:
-                    where = f"entry {after} of the journal in {self._database.folder}"
-                    raise ServiceError(f"{where} cannot be read ({error}): restore a backup", "damaged") from None
+        return read_entries(self._database, after, until)
 
     def bytes_after(self, position: int) -> int:
         return int(self._database.read("SELECT total(length(data)) FROM journal WHERE position > ?", position)[0][0])
@@ -49,6 +43,23 @@ class Journal:
             yield
 
     def _write(self, position: int, messages: list[Message]) -> None:
-        data = snapshot.seal(msgspec.msgpack.encode(messages))
-        self._database.write("INSERT INTO journal VALUES (?, ?)", position, data)
-        self.fresh_bytes += len(data)
+        self.fresh_bytes += write_entry(self._database, position, messages)
+
+
+def read_entries(connection: Connection, after: int, until: int) -> Iterator[tuple[int, Sequence[Message]]]:
+    query = "SELECT position, data FROM journal WHERE position > ? AND position <= ? ORDER BY position LIMIT 1"
+    while rows := connection.read(query, after, until):
+        ((after, data),) = rows
+        try:
+            entry = _decode(envelope.unseal(connection.join(f"journal/{after}", data))[1])
+        except (StateError, msgspec.DecodeError) as error:
+            where = f"entry {after} of the journal in {connection.path}"
+            raise ServiceError(f"{where} cannot be read ({error}): restore a backup", "damaged") from None
+        yield after, entry
+
+
+def write_entry(connection: Connection, position: int, messages: list[Message]) -> int:
+    """Returns its bytes."""
+    data = envelope.seal(msgspec.msgpack.encode(messages))
+    connection.write("INSERT INTO journal VALUES (?, ?)", position, connection.split(f"journal/{position}", data))
+    return len(data)

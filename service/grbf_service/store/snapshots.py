@@ -31,13 +31,14 @@ class Snapshots:
 
     def read(self, key: str) -> list[tuple[int, bytes]]:
         """The key's snapshots and their positions, newest first."""
-        return self._database.read("SELECT position, data FROM snapshots WHERE key = ? ORDER BY generation DESC", key)
+        query = "SELECT generation, position, data FROM snapshots WHERE key = ? ORDER BY generation DESC"
+        rows, join = self._database.read(query, key), self._database.join
+        return [(position, join(f"snapshot/{generation}/{key}", data)) for generation, position, data in rows]
 
     def write(self, key: str, position: int, data: bytes) -> None:
         old = self.places.get(key)
         generation = old.generation + 1 if old else 1
-        self._defer("DELETE FROM snapshots WHERE key = ? AND generation < ?", key, generation - 1)
-        self._defer("INSERT INTO snapshots VALUES (?, ?, ?, ?)", key, generation, position, data)
+        self._database.defer(self._write, key, generation, position, data)
         self.places[key] = Place(generation, position, bool(old and old.position == position), len(data))
         if not old:
             self.write(key, position, data)
@@ -61,7 +62,9 @@ class Snapshots:
         alike = [version for version in self.versions(key) if (version.reason == DAILY) == (reason == DAILY)]
         for version in alike[KEPT_VERSIONS - 1 :]:
             self._database.write("DELETE FROM versions WHERE number = ?", version.number)
-        self._database.write("INSERT INTO versions VALUES (NULL, ?, ?, ?, ?, ?)", key, now, reason, samples, data)
+        number = self._database.last_number("versions") + 1
+        first = self._database.split(f"version/{number}", data)
+        self._database.write("INSERT INTO versions VALUES (?, ?, ?, ?, ?, ?)", number, key, now, reason, samples, first)
 
     def choose_version(self, key: str, number: int | None) -> int:
         """The version with this number; by default the last that a command saved, or else the last daily one."""
@@ -72,4 +75,10 @@ class Snapshots:
         return min(versions, key=lambda version: version.reason == DAILY).number
 
     def version(self, number: int) -> bytes:
-        return self._database.read("SELECT data FROM versions WHERE number = ?", number)[0][0]
+        ((first,),) = self._database.read("SELECT data FROM versions WHERE number = ?", number)
+        return self._database.join(f"version/{number}", first)
+
+    def _write(self, key: str, generation: int, position: int, data: bytes) -> None:
+        self._database.write("DELETE FROM snapshots WHERE key = ? AND generation < ?", key, generation - 1)
+        first = self._database.split(f"snapshot/{generation}/{key}", data)
+        self._database.write("INSERT INTO snapshots VALUES (?, ?, ?, ?)", key, generation, position, first)

@@ -1,0 +1,1 @@
+"""The classifier: its voters, and the stacking that combines them."""

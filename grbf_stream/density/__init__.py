@@ -1,0 +1,1 @@
+"""The adapting density, which scores novelty."""

@@ -1,5 +1,0 @@
-"""The per-sample arithmetic, compiled by numba.
-
-Each module declares one part of a model as a `State` and holds the steps that read and change it. A step
-never allocates: the model classes make room before they call in.
-"""

@@ -1,0 +1,1 @@
+"""The monitor: a baseline of normal behaviour, the teachings, and the alarm that they raise."""

@@ -1,0 +1,20 @@
+"""What travels with a batch of rows: each row's mode and label on the way in, and its scores on the way out."""
+
+LEARN = 0  # score the row, then learn it
+FROZEN = 1  # score it and alert on it, but learn nothing
+ASK = 2  # score it, and change nothing
+
+UNLABELLED = -1
+
+# The density fills the first five columns, and the monitor revises them and adds its own.
+LOG_LIKELIHOOD = 0
+NOVELTY = 1
+MOVING = 2  # the moving average of the log-likelihood
+THRESHOLD = 3  # for the moving average
+TYPICAL = 4  # the median log-likelihood
+LEVEL = 5  # the strongest sign of a fault: 0 is typical, and above 1 an alert opens
+PROGRESS = 6  # of the warm-up
+ALERT = 7  # 1 while an alert is open
+TEACHING = 8  # the number of the teaching whose state the row is in, or 0
+CONFIDENCE = 9  # in that state, against the warm-up's
+SCORES = 10

@@ -1,0 +1,72 @@
+"""The one way in for every transport."""
+
+import logging
+
+from grbf_service.api import commands, queries
+from grbf_service.api.ingest import Ingest, Sender
+from grbf_service.api.queries import LongRead
+from grbf_service.api.relays import relay
+from grbf_service.api.uploads import Uploads
+from grbf_service.errors import ServiceError
+from grbf_service.store.durable import DurableEngine
+from grbf_wire import requests
+from grbf_wire.replies import Done, Reply
+
+MOST_LISTED = 1000  # keys in a command's outcome
+
+_log = logging.getLogger(__name__)
+
+
+class Api:
+    """Requests are applied in memory. Answers may be given out once `ingest` is drained and the engine commits."""
+
+    def __init__(self, engine: DurableEngine) -> None:
+        self.engine = engine
+        self.ingest = Ingest(engine)
+        self._uploads = Uploads()
+
+    def take(
+        self, request: requests.Publish | requests.Batch | requests.Relay, now: float, sender: Sender
+    ) -> Done | None:
+        """Take samples that arrived at `now`. A refusal may be raised, or come later in `ingest.failed`."""
+        if isinstance(request, requests.Publish):
+            self.ingest.publish(request, now, sender)
+            return None
+        if isinstance(request, requests.Batch):
+            return self.ingest.batch(request, now, sender)
+        return relay(self.engine, self.ingest, request, now)
+
+    def carry_out(self, command: requests.Command, who: str, is_operator: bool) -> Done:
+        _require_operator(is_operator)
+        if isinstance(command, requests.Upload):
+            return self._uploads.add(command)
+        self.ingest.drain()
+        done = commands.carry_out(self.engine, self._uploads.attached(command))
+        action = getattr(command, "action", type(command).__name__.lower())
+        _log.info("%s carried out %s on %d keys", who, action, len(done.keys))
+        return Done(done.keys[:MOST_LISTED], done.teaching, done.samples)
+
+    def answer(self, query: requests.Query, is_operator: bool) -> Reply | LongRead:
+        """The answer; or what finishes it, to be run by `Readers` after the commit."""
+        if isinstance(query, requests.Export | requests.GetHistory):
+            _require_operator(is_operator)
+        self.ingest.drain()
+        self.engine.log_events()
+        return queries.answer(self.engine, query)
+
+    def tick(self, listened: float, now: float) -> None:
+        """End the mutes and freezes that are over at `now`, and count `listened` more seconds of silence."""
+        engine = self.engine
+        commands.end_spans(engine, now)
+        engine.events += engine.heartbeats.tick(
+            engine.heartbeats.now + listened, engine.deadlines.of("mute").__contains__
+        )
+
+
+def _require_operator(is_operator: bool) -> None:
+    if not is_operator:
+        raise ServiceError(
+            "this needs an operator: the daemon's own user, on its machine (a script sends its token),"
+            " or credentials from `grbf keygen --operator`",
+            "forbidden",
+        )

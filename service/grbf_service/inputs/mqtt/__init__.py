@@ -1,0 +1,1 @@
+"""The MQTT bridge. See docs/files.md."""
