@@ -12,10 +12,10 @@ x-grbf: &grbf
 services:
   grbf:
     <<: *grbf
-    # The trusted network is this file's own. Publish these ports beyond 127.0.0.1 only with --curve.
-    command: [serve, --bind, 0.0.0.0, --trusted-network, --http-bind, 0.0.0.0]
+    environment: {GRBF_CONFIG: /etc/grbf/grbf.toml}
+    # Whoever reaches these ports is a sensor. Publish them beyond 127.0.0.1 only with --curve.
     ports: ["127.0.0.1:5570-5572:5570-5572"]
-    volumes: ["grbf:/var/lib/grbf"]
+    volumes: ["grbf:/var/lib/grbf", "./grbf.toml:/etc/grbf/grbf.toml:ro"]
     stop_grace_period: 2m
 
   feed:

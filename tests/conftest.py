@@ -1,9 +1,11 @@
 import os
 import shutil
+import subprocess
 
 import pytest
 from hypothesis import settings
 
+import released
 from grbf_client import Client
 from grbf_service import compiling
 from grbf_service.server import child
@@ -58,3 +60,11 @@ def client(daemon):
 @pytest.fixture
 def key(request):
     return "".join(letter if letter.isalnum() else "_" for letter in request.node.name)
+
+
+@pytest.fixture(scope="session")
+def release(request, program):
+    try:
+        return released.Release(request.config.cache.mkdir(f"release-{released.COMMIT}"), program("git", "git"))
+    except subprocess.CalledProcessError:
+        (pytest.fail if request.config.getoption("--no-skips") else pytest.skip)("needs the repository's whole history")

@@ -12,6 +12,7 @@ from scipy.signal import lfilter
 
 from grbf_service.cli import main
 from grbf_service.config import SettingsBook
+from grbf_service.engine import messages
 from grbf_service.engine.engine import Engine
 from grbf_service.engine.status import status_of
 from grbf_service.inputs.files.chunks import Chunk
@@ -45,6 +46,12 @@ def blobs(count, seed=0, classes=3, features=4):
     random = np.random.default_rng(seed)
     centres, labels = random.normal(0, 3, (classes, features)), random.integers(classes, size=count)
     return centres[labels] + random.normal(size=(count, features)), [f"class {k}" for k in labels]
+
+
+def samples(key, rows, first=0, labels=None):
+    return messages.Samples(
+        key, names(rows.shape[1]), rows.tobytes(), (START + first + np.arange(len(rows))).tobytes(), labels
+    )
 
 
 class Outcome(NamedTuple):

@@ -1,5 +1,6 @@
 """Writes the dashboards: `uv run python deploy/grafana/build.py`."""
 
+import json
 from pathlib import Path
 
 from grafana_foundation_sdk.builders import dashboard, prometheus, stat, table, timeseries
@@ -10,8 +11,15 @@ from grafana_foundation_sdk.models import dashboard as model
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
 SOURCE = model.DataSourceRef(type_val="prometheus", uid="prometheus")
-KEY = '{key="$key"}'  # Grafana escapes a single-valued variable for PromQL
+# Grafana's own escaping for PromQL differs between versions, and misses quotes. Percent-encoding leaves none to escape.
+CHOSEN = 'and on (key) grbf_key_info{encoded="${key:percentencode}"}'
 KEY_LINK = "/d/grbf-key?var-key=${__value.raw:percentencode}&${__url_time_range}"
+ANNOTATION_TEXTS = {
+    "titleFormat": "{{kind}}: {{id}}",
+    "textFormat": "{{summary}}",
+    "tagKeys": "severity,label",
+    "step": "15s",
+}
 STAGES = {"0": "annealing", "1": "learning what is normal", "2": "watching"}
 
 
@@ -54,8 +62,10 @@ def board(uid, title, panels):
     return built
 
 
-def open_alerts(selector=""):
-    return listing("Open alerts", f"grbf_alert_info{selector} * on (instance, id) group_left grbf_alert_pages", "pages")
+def open_alerts(only=""):
+    return listing(
+        "Open alerts", f"grbf_alert_info * on (instance, id) group_left grbf_alert_pages {only}".strip(), "pages"
+    )
 
 
 def fleet():
@@ -74,22 +84,24 @@ def fleet():
 
 def key():
     built = board("grbf-key", "grbf: one key", [
-        number("Stage", f"grbf_key_stage{KEY}", names=STAGES),
-        number("Warm-up", f"grbf_key_progress{KEY}", "percentunit"),
-        number("Samples", f"grbf_key_samples_total{KEY}"),
-        number("Neurons", f"grbf_key_neurons{KEY}"),
+        number("Stage", f"grbf_key_stage {CHOSEN}", names=STAGES),
+        number("Warm-up", f"grbf_key_progress {CHOSEN}", "percentunit"),
+        number("Samples", f"grbf_key_samples_total {CHOSEN}"),
+        number("Neurons", f"grbf_key_neurons {CHOSEN}"),
         lines("Log-likelihood", {
-            "moving average": f"grbf_key_log_likelihood{KEY}",
-            "threshold": f"grbf_key_threshold{KEY}",
+            "moving average": f"grbf_key_log_likelihood {CHOSEN}",
+            "threshold": f"grbf_key_threshold {CHOSEN}",
         }),
-        lines("Alert level (above 1 an alert opens)", {"level": f"clamp(grbf_key_level{KEY}, 0, 5)"}),
-        open_alerts(KEY),
-        lines("Annealing", {"σ": f"grbf_key_sigma{KEY}", "μ": f"grbf_key_mu{KEY}"}, span=6),
-        lines("Labels a second", {"{{label}}": f"rate(grbf_key_class_samples_total{KEY}[$__rate_interval])"}, span=6),
-        lines("Accuracy", {"last 1,000 labels": f"grbf_key_accuracy{KEY}"}, "percentunit", span=6),
+        lines("Alert level (above 1 an alert opens)", {"level": f"clamp(grbf_key_level, 0, 5) {CHOSEN}"}),
+        open_alerts(CHOSEN),
+        lines("Annealing", {"σ": f"grbf_key_sigma {CHOSEN}", "μ": f"grbf_key_mu {CHOSEN}"}, span=6),
+        lines("Labels a second", {
+            "{{label}}": f"rate(grbf_key_class_samples_total[$__rate_interval]) {CHOSEN}",
+        }, span=6),
+        lines("Accuracy", {"last 1,000 labels": f"grbf_key_accuracy {CHOSEN}"}, "percentunit", span=6),
         lines("Faults in the data, a second", {
-            "missing values": f"rate(grbf_key_missing_values_total{KEY}[$__rate_interval])",
-            "odd times": f"rate(grbf_key_odd_times_total{KEY}[$__rate_interval])",
+            "missing values": f"rate(grbf_key_missing_values_total[$__rate_interval]) {CHOSEN}",
+            "odd times": f"rate(grbf_key_odd_times_total[$__rate_interval]) {CHOSEN}",
         }, span=6),
     ])  # fmt: skip
     keys = dashboard.QueryVariable("key").datasource(SOURCE).query("label_values(grbf_key_stage, key)")
@@ -97,7 +109,7 @@ def key():
         keys.refresh(model.VariableRefresh.ON_TIME_RANGE_CHANGED).sort(model.VariableSort.ALPHABETICAL_ASC)
     )
     marks = dashboard.AnnotationQuery().name("Alerts").datasource(SOURCE).enable(True).icon_color("red")
-    return built.annotation(marks.expr(f"grbf_alert_info{KEY}"))
+    return built.annotation(marks.expr(f"grbf_alert_info {CHOSEN}"))
 
 
 def daemon():
@@ -124,7 +136,10 @@ def daemon():
 
 def documents():
     encoder = JSONEncoder(sort_keys=True, indent=1)
-    return {f"{make.__name__}.json": encoder.encode(make().build()) + "\n" for make in (fleet, key, daemon)}
+    boards = {f"{make.__name__}.json": json.loads(encoder.encode(make().build())) for make in (fleet, key, daemon)}
+    # These belong to the Prometheus data source, and the SDK has no builder for them.
+    boards["key.json"]["annotations"]["list"][0] |= ANNOTATION_TEXTS
+    return {name: encoder.encode(board) + "\n" for name, board in boards.items()}
 
 
 if __name__ == "__main__":

@@ -27,6 +27,32 @@ tests:
       - eval_time: 8m
         alertname: MachineAlert
 
+  - name: an outage of any length resolves no page, and an alert that ended meanwhile is resolved after it
+    interval: 30s
+    input_series:
+      - {series: 'up{job="grbf", instance="a"}', values: 1x4 0x20 1x10}
+      - {series: 'up{job="grbf", instance="b"}', values: 1x36}
+      - {series: 'grbf_alert_pages{job="grbf", instance="a", key="pump", id="pump@7"}', values: 1x4 stale _x20 1x10}
+      - {series: 'grbf_alert_pages{job="grbf", instance="a", key="fan", id="fan@3"}', values: 1x4 stale}
+      - {series: 'grbf_alert_pages{job="grbf", instance="a", key="belt", id="belt@1"}', values: 0x4 stale}
+      - {series: 'grbf_alert_pages{job="grbf", instance="b", key="mill", id="mill@2"}', values: 1x4 stale}
+      - {series: 'grbf_storage_ok{job="grbf", instance="a"}', values: 0x4 stale _x20 1x10}
+    promql_expr_test:
+      - expr: count by (alertname, id) (ALERTS{alertstate="firing", alertname!="GrbfDown"})
+        eval_time: 12m
+        exp_samples:
+          - {labels: '{alertname="MachineAlert", id="pump@7"}', value: 1}
+          - {labels: '{alertname="MachineAlert", id="fan@3"}', value: 1}
+          - {labels: '{alertname="GrbfCannotStore"}', value: 1}
+      - expr: count by (id) (count_over_time(ALERTS{alertname="MachineAlert"}[15m30s]) == 16)
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{id="pump@7"}', value: 1}
+      - expr: count by (id) (ALERTS)
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{id="pump@7"}', value: 1}
+
   - name: the daemon's own troubles page after their hold times
     interval: 1m
     input_series:

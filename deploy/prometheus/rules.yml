@@ -1,11 +1,16 @@
+# A daemon that cannot be scraped has not said that anything is over. So each rule that pages ends with a clause that
+# keeps its firing alerts for as long as their daemon is down.
 groups:
   - name: grbf-machines
     rules:
       # The daemon has already decided, so there is no hold time. An alert's only labels are its key and id: its
       # kind and wording may change while it is open, and it must still page once. Looking back a minute carries
-      # it over a restart of the daemon.
+      # it over a scrape that is lost.
       - alert: MachineAlert
-        expr: last_over_time(grbf_alert_pages[1m]) == 1
+        expr: >-
+          last_over_time(grbf_alert_pages[1m]) == 1
+          or max without (alertname, alertstate, severity) (ALERTS{alertname="MachineAlert", alertstate="firing"})
+          and on (job, instance) up == 0
         labels:
           severity: page
         annotations:
@@ -25,7 +30,10 @@ groups:
           summary: The daemon does not answer, so no machine is watched.
 
       - alert: GrbfCannotStore
-        expr: grbf_storage_ok == 0
+        expr: >-
+          grbf_storage_ok == 0
+          or max without (alertname, alertstate, severity) (ALERTS{alertname="GrbfCannotStore", alertstate="firing"})
+          and on (job, instance) up == 0
         for: 1m
         labels:
           severity: page
@@ -33,7 +41,10 @@ groups:
           summary: The daemon refuses samples because it cannot write. Free some disk space.
 
       - alert: GrbfDamagedKeys
-        expr: grbf_damaged_keys > 0
+        expr: >-
+          grbf_damaged_keys > 0
+          or max without (alertname, alertstate, severity) (ALERTS{alertname="GrbfDamagedKeys", alertstate="firing"})
+          and on (job, instance) up == 0
         for: 1m
         labels:
           severity: page

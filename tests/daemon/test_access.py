@@ -3,18 +3,47 @@
 import contextlib
 import json
 import os
+import re
 import resource
 import socket
 import stat
+import tempfile
+from pathlib import Path
 
+import msgpack
 import psutil
 import pytest
 import zmq
 
-from grbf_client import Client, Refused, Subscriber, Unavailable, sockets
+from grbf_client import Client, Refused, Subscriber, Unavailable, sockets, tokens
+from grbf_service.errors import ServiceError
 from grbf_service.server import child
+from grbf_service.server.access import Authenticator
+from grbf_service.server.token_file import TokenFile
 from grbf_wire.basics import EVENTS_OFFSET, topic
 from plant import Machine, eventually, grbf, metric
+
+NOBODY = 65534
+
+
+@contextlib.contextmanager
+def acting_as(user):
+    """Enough to be refused files as that user would be. Only root can do it."""
+    if os.geteuid():
+        pytest.skip("needs root, to act as another user")
+    os.seteuid(user)
+    try:
+        yield
+    finally:
+        os.seteuid(0)
+
+
+@pytest.fixture
+def shared_folder():
+    """One that another user can reach, as pytest's own are not."""
+    with tempfile.TemporaryDirectory() as name:
+        Path(name).chmod(0o755)
+        yield Path(name)
 
 
 @pytest.fixture(scope="module")
@@ -29,6 +58,84 @@ def guarded(tmp_path_factory):
 def test_an_open_port_needs_curve_or_a_flag(tmp_path):
     assert "--trusted-network" in grbf("serve", "--state", tmp_path, "--bind", "192.0.2.1", fails=True)
     assert "grbf keygen" in grbf("serve", "--state", tmp_path, "--curve", tmp_path / "none", fails=True)
+
+
+def test_another_local_user_is_a_sensor(daemon, client, key, monkeypatch):
+    (alert,) = Machine(client, key).run(50, f0=9)
+    model = client.export_model(key)
+    monkeypatch.setenv("GRBF_TOKEN_DIR", str(tokens.folder()))  # knowing where it lies is no help
+    with acting_as(NOBODY), Client(daemon.address) as other:
+        assert other.status(key).alerts == [alert]
+        other.publish(f"{key}-other", {"a": 1.0}), other.flush()
+        for attempt in (
+            lambda: other.history(key),
+            lambda: other.export_model(key),
+            lambda: other.delete("*"),
+            lambda: other.mute(key),
+            lambda: other.configure(key, warm_up=20),
+            lambda: other.import_model(key, bytes(9 << 20)),
+        ):
+            with pytest.raises(Refused, match="needs an operator") as refusal:
+                attempt()
+            assert refusal.value.cause == "forbidden"
+    assert client.export_model(key) == model
+
+
+def test_a_script_is_an_operator_with_the_token_of_this_start_alone(tmp_path):
+    port, used = child.free_ports(), []
+    path = tokens.folder() / f"127.0.0.1-{port}.token"
+
+    def is_operator(token):
+        with sockets.connect(zmq.REQ, f"tcp://127.0.0.1:{port}", None) as script:
+            script.send(msgpack.packb({"v": 1, "op": "configure", "keys": "a", "settings": {}, "token": token}))
+            return msgpack.unpackb(script.recv())["type"] == "done"
+
+    for _ in range(2):
+        with child.serve(tmp_path / "state", port=port):
+            assert "another --port" in grbf("serve", "--state", tmp_path / "second", "--port", port, fails=True)
+            assert not any(map(is_operator, ["", "é" * 32, *used])) and is_operator(path.read_text())
+            assert stat.S_IMODE(path.stat().st_mode) == 0o600 and not tokens.read(f"tcp://127.0.0.2:{port}")
+            used.append(path.read_text())
+            path.unlink()
+            eventually(lambda: tokens.read(f"tcp://localhost:{port}") == used[-1])
+        assert not path.exists()
+
+
+def test_root_finds_the_token_of_the_systemd_unit(daemon, tmp_path, monkeypatch):
+    unit = (Path(__file__).parents[2] / "deploy" / "systemd" / "grbf.service").read_text()
+    assert (
+        f"GRBF_TOKEN_DIR={tokens.SYSTEM_FOLDER}\n" in unit and f"RuntimeDirectory={tokens.SYSTEM_FOLDER.name}\n" in unit
+    )
+    token = tokens.read(daemon.address)
+    monkeypatch.setattr(tokens, "SYSTEM_FOLDER", tokens.folder()), monkeypatch.setenv("GRBF_TOKEN_DIR", str(tmp_path))
+    assert tokens.read(daemon.address) == token != ""
+
+
+def test_no_token_goes_in_a_folder_that_others_could_change(shared_folder, monkeypatch):
+    monkeypatch.setenv("GRBF_TOKEN_DIR", str(shared_folder))
+    shared_folder.chmod(0o777)
+    with pytest.raises(ServiceError, match="another user could change"):
+        TokenFile("127.0.0.1", 1)
+    assert not list(shared_folder.iterdir())
+
+
+def test_keys_that_root_makes_are_read_by_the_daemons_user_or_their_refusal_is_logged(shared_folder, caplog):
+    state, keys = shared_folder / "state", shared_folder / "state" / "keys"
+    with acting_as(0):
+        state.mkdir(0o700), os.chown(state, NOBODY, NOBODY)
+    for name in ("pump", "fan"):
+        grbf("keygen", name, "--curve", keys, "--out", shared_folder / name)
+    os.chown(keys / "sensors" / "fan.pub", 0, 0)
+    with zmq.Context() as context, context.socket(zmq.ROUTER) as server:
+        with acting_as(NOBODY):
+            authenticator = Authenticator(context, keys)
+        assert list(authenticator.allowed.values()) == ["sensor/pump/"]
+        authenticator.guard(server)
+        address = f"tcp://127.0.0.1:{server.bind_to_random_port('tcp://127.0.0.1')}"
+        with authenticator.socket, sockets.connect(zmq.DEALER, address, shared_folder / "fan"):
+            assert authenticator.socket.poll(10_000)
+            authenticator.answer()
+    assert re.search(r"refused a client at 127.0.0.1.* may not read .*fan.pub", caplog.text) and "chown" in caplog.text
 
 
 def test_secrets_are_private(guarded, tmp_path):

@@ -9,7 +9,7 @@ import shutil
 import struct
 import time
 from collections import Counter
-from contextlib import closing
+from contextlib import closing, suppress
 
 import msgspec
 import pytest
@@ -19,8 +19,8 @@ from grbf_service.config import SettingsBook
 from grbf_service.engine import envelope, messages, snapshot
 from grbf_service.engine.engine import Engine
 from grbf_service.engine.status import status_of
-from grbf_service.errors import EXPECTED
-from grbf_service.server.dispatcher import Dispatcher, Peer
+from grbf_service.errors import EXPECTED, ServiceError
+from grbf_service.server.dispatcher import Dispatcher, Peer, Unfinished
 from grbf_service.store.database import Database
 from grbf_service.store.durable import DurableEngine
 from grbf_service.store.history import Retention
@@ -97,6 +97,21 @@ REQUESTS = [
         "settings": {"features": {"f0": {"min_change": 0.1, "context": False, "direction": "up"}}},
     },
     {"op": "import", "key": "c", "source": "a"},
+    {"op": "upload", "name": "u", "start": 0, "data": b"GRBF"},
+    {"op": "import", "key": "c", "upload": "u"},
+    {"op": "control", "action": "delete", "keys": "b"},
+    {"op": "batch", "key": "a", "features": ["f0", "f1"], "rows": [[1.0, 2], [3, 4]], "ts": [1, 2], "source": "s"},
+    {"op": "relay", "source": "s", "holder": "h", "claim": True, "note": b"n"},
+    {
+        "op": "relay",
+        "source": "s",
+        "holder": "h",
+        "deliveries": [[[["r", "f0", 1.0]], 5.0, True, b"r", True], [[["r", "f1", 2.0]], 9.0, False, b"", False, True]],
+        "interval": 2.0,
+        "max_age": 60.0,
+        "listened": 1.0,
+        "is_last": True,
+    },
     {"op": "status", "keys": "*", "limit": 5, "skip": 0},
     {"op": "log", "after": 0},
     {"op": "history", "key": "a"},
@@ -154,7 +169,11 @@ def test_requests(tmp_path, rounds):
                 position = engine.journal.position
                 dispatcher.receive((b"peer",), Peer("", is_operator=True), data, 100.0)
                 ((_, reply),) = dispatcher.finish()
-                msgspec.msgpack.encode([reply, engine.commit()]), dispatcher.clear()
+                events = engine.commit()
+                with suppress(ServiceError):
+                    reply = reply.read(database) if isinstance(reply, Unfinished) else reply
+                    msgspec.msgpack.encode([reply, events])
+                dispatcher.clear()
                 if isinstance(reply, Refusal):
                     assert reply.cause != "internal", (count, data, reply)
                     assert engine.journal.position == position, (count, data, reply)

@@ -1,6 +1,7 @@
 """Real sockets: good requests, bad ones, and the client's own errors."""
 
 import asyncio
+import contextlib
 import itertools
 import math
 import pickle
@@ -8,8 +9,11 @@ import re
 import signal
 import subprocess
 import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
+from pathlib import Path
 
 import msgpack
 import numpy as np
@@ -251,6 +255,88 @@ def test_plain_feeds(tmp_path):
             eventually(lambda: len(client.statuses()) == 2)
             assert (client.status("fan").features, client.status("fan").time) == (["rpm"], 1704067200.0)
             assert metric(daemon, "grbf_rejections_total", cause="malformed") == 1
+
+
+def test_a_feed_over_ipv6_is_probed_within_seconds(tmp_path):
+    with zmq.Context() as context, context.socket(zmq.XPUB) as existing:
+        existing.linger, existing.rcvtimeo, existing.ipv6 = 0, 60_000, 1
+        try:
+            port = existing.bind_to_random_port("tcp://[::1]")
+        except zmq.ZMQError:
+            pytest.skip("needs IPv6 on loopback")
+        with (
+            child.serve(tmp_path / "state", "--subscribe", f"tcp://[::1]:{port}") as daemon,
+            Client(daemon.address) as client,
+        ):
+            existing.recv(), existing.send_multipart([b"fan", b'{"rpm": 1400}'])
+            eventually(client.statuses)
+
+            def seconds_to_probe():
+                rows = [line.split() for line in Path("/proc/net/tcp6").read_text().splitlines()]
+                timer, _, ticks = next(row[5] for row in rows if row[2].endswith(f":{port:04X}")).partition(":")
+                return timer == "02" and int(ticks, 16) / 100
+
+            assert eventually(seconds_to_probe) <= 10
+
+
+def test_a_req_socket_that_correlates_gets_its_reply(daemon, key):
+    with zmq.Context.instance().socket(zmq.REQ) as socket:
+        socket.linger, socket.rcvtimeo, socket.req_correlate, socket.req_relaxed = 0, 20_000, 1, 1
+        socket.connect(daemon.address)
+        for request, kind in ((GOOD | {"key": key}, "ack"), ({"v": 1, "op": "alerts"}, "alerts"), ({}, "error")):
+            socket.send(msgpack.packb(request))
+            assert msgpack.unpackb(socket.recv())["type"] == kind
+
+
+def test_replies_keep_their_order_around_long_reads(daemon):
+    ops = [{"op": "alerts"}, {"op": "settings", "key": "k"}, GOOD] * 30
+    with zmq.Context.instance().socket(zmq.DEALER) as socket:
+        socket.linger, socket.rcvtimeo = 0, 20_000
+        socket.connect(daemon.address)
+        for seq, request in enumerate(ops):
+            socket.send(msgpack.packb(request | {"v": 1, "seq": seq}))
+        assert [msgpack.unpackb(socket.recv())["seq"] for _ in ops] == list(range(len(ops)))
+
+
+def test_clients_take_what_a_later_daemon_adds(daemon, client, key):
+    """A proxy in front of the real daemon adds a field to every map, and gives new values to some."""
+    news = {"kind": "standing", "severity": "grave", "event": "parked", "stage": "retired", "rule": "new", "cause": "x"}
+    news |= {"direction": "sideways"}
+
+    def later(value, name=""):
+        if isinstance(value, dict):
+            changed = {field: news.get(field) or later(each, field) for field, each in value.items()}
+            return changed | ({} if name in ("features", "missing", "classes") else {"added": [1]})
+        return [later(each) for each in value] if isinstance(value, list) else value
+
+    def proxy():
+        while not is_over.is_set():
+            events.send_multipart([b"alert/other\0", msgpack.packb({"type": "trend"})])
+            for socket, _ in poller.poll(50):
+                *route, body = socket.recv_multipart()
+                if socket is front:
+                    back.send_multipart([*route, b"", body])
+                else:
+                    front.send_multipart([route[0], msgpack.packb(later(msgpack.unpackb(body)))])
+
+    Machine(client, key).run(50, f0=9), client.configure(key, features={"f1": {"direction": "up"}})
+    port, is_over, poller = child.free_ports(), threading.Event(), zmq.Poller()
+    with zmq.Context() as context, ThreadPoolExecutor(1) as pool, contextlib.ExitStack() as stack:
+        context.linger = 0
+        front, back, events = (stack.enter_context(context.socket(kind)) for kind in (zmq.ROUTER, zmq.DEALER, zmq.PUB))
+        front.bind(address := f"tcp://127.0.0.1:{port}"), events.bind(f"tcp://127.0.0.1:{port + 1}")
+        back.connect(daemon.address), poller.register(front, zmq.POLLIN), poller.register(back, zmq.POLLIN)
+        stack.callback(pool.submit(proxy).result), stack.callback(is_over.set)
+        with Client(address) as old, Subscriber(address, keys=key) as subscriber:
+            alert = next(subscriber)
+            assert (alert.kind, alert.severity, alert.event, alert.pages) == ("standing", "grave", "parked", True)
+            list(iter(lambda: subscriber.poll(0.5), None))
+            assert (old.status(key).stage, old.settings(key).features["f1"].direction) == ("retired", "sideways")
+            with pytest.raises(Refused, match="no key"):
+                old.status("nobody")
+        assert "standing (grave)" in grbf("status", key, "--port", port) and "grave" in grbf(
+            "alerts", key, "--port", port
+        )
 
 
 def test_a_stalled_daemon_learns_nothing_twice(tmp_path):

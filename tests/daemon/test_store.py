@@ -28,7 +28,7 @@ from grbf_service.store.history import Retention
 from grbf_service.store.maintenance import Maintenance
 from grbf_stream.density.model import DensityModel
 from grbf_wire.settings import Settings
-from plant import START, Machine, eventually, grbf, healthy, names
+from plant import START, Machine, eventually, grbf, healthy, names, samples
 
 FLAGS = "--warm-up", "2000"
 
@@ -36,12 +36,6 @@ FLAGS = "--warm-up", "2000"
 def sql(state, statement, *values):
     with closing(sqlite3.connect(state / "state.db")) as connection, connection:
         return connection.execute(statement, values).fetchall()
-
-
-def samples(key, rows, first=0, labels=None):
-    return messages.Samples(
-        key, names(rows.shape[1]), rows.tobytes(), (START + first + np.arange(len(rows))).tobytes(), labels
-    )
 
 
 @pytest.fixture

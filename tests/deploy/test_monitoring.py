@@ -3,7 +3,10 @@
 import contextlib
 import http.server
 import json
+import os
+import re
 import runpy
+import shlex
 import subprocess
 import sys
 import threading
@@ -19,7 +22,7 @@ from grbf_service.server import child
 from plant import Machine, eventually, names
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
-PUMP = 'pump "1"'
+PUMP = "l'eau 6\" \\ valve (`é`)"
 
 
 def check(*command, **options):
@@ -95,7 +98,11 @@ def expressions():
             *board["annotations"].get("list", []),
             *(target for panel in board["panels"] for target in panel["targets"]),
         ]:
-            yield query["expr"].replace("$__rate_interval", "1m").replace('"$key"', json.dumps(PUMP))
+            yield (
+                query["expr"]
+                .replace("$__rate_interval", "1m")
+                .replace("${key:percentencode}", urllib.parse.quote(PUMP, safe=""))
+            )
 
 
 def test_a_fault_pages_once_and_every_panel_has_data(tmp_path, program, pages):
@@ -135,6 +142,32 @@ def test_the_rules_and_their_unit_tests(program):
 def test_the_dashboards_are_what_their_script_builds():
     built = runpy.run_path(DEPLOY / "grafana" / "build.py")["documents"]()
     assert built == {path.name: path.read_text() for path in (DEPLOY / "grafana" / "dashboards").iterdir()}
+
+
+def test_alerts_annotations_are_worded_from_labels_that_exist(daemon, client, key):
+    Machine(client, key).run(50, f0=9)
+    (marks,) = json.loads((DEPLOY / "grafana" / "dashboards" / "key.json").read_text())["annotations"]["list"]
+    labels = re.findall(r"{{(\w+)}}", marks["titleFormat"] + marks["textFormat"]) + marks["tagKeys"].split(",")
+    series = next(line for line in daemon.get("/metrics")[1].splitlines() if line.startswith("grbf_alert_info"))
+    assert "summary" in labels and all(f'{label}="' in series for label in labels)
+
+
+def test_the_images_command_is_healthy_only_where_others_can_reach_it(tmp_path, program):
+    """In a network namespace of its own, whose host name is another address than 127.0.0.1, as a container's is."""
+    text = (DEPLOY / "Dockerfile").read_text()
+    health, command = (json.loads(found) for found in re.findall(r"CMD (\[.*\])", text))
+    variables = dict(re.findall(r"(GRBF_\w+)=(\S+)", text.replace("/var/lib/grbf", str(tmp_path))))
+    grbf, check_health = f"{sys.executable} -m grbf_service", shlex.join([sys.executable, *health[1:]])
+    program("ip", "iproute2"), program("unshare", "util-linux")
+    isolated = ["unshare", "--map-root-user", "--net", "--uts", "bash", "-ec"]
+    script = f"""
+        ip link set lo up; hostname 127.0.0.2
+        {grbf} "$@" & trap 'kill $!; wait' EXIT
+        {grbf} set 'pump-*' settle=1 --timeout 100
+        sleep 0.5; {check_health} 2>/dev/null && echo healthy || echo unhealthy
+    """
+    for arguments, verdict in ((command, "healthy"), (["serve"], "unhealthy")):
+        assert check(*isolated, script, "-", *arguments, env=os.environ | variables).split()[-1] == verdict
 
 
 def test_the_compose_file(program):

@@ -13,9 +13,8 @@ from grbf_service.engine.scored import Scored
 from grbf_service.inputs.files.chunks import Chunk
 from grbf_stream.arrays import Doubles, Ints
 from grbf_stream.rows.batch import ASK, LEARN
-from grbf_stream.rows.clock import IS_TRUSTED
+from grbf_stream.rows.clock import IS_TRUSTED, PROBATION
 from grbf_stream.threads import LEAST_ROWS
-from grbf_wire.basics import EARLIEST_TIME
 from grbf_wire.events import Alert
 
 TICK = 10.0  # seconds of event time between looks for silent keys
@@ -87,11 +86,14 @@ class Runner:
             self.engine.apply(messages.EndWarmUp(key))
 
     def _listen(self, chunk: Chunk, times: Doubles, taken: list[Taken]) -> list[Alert]:
-        """Event time is the clock. It never runs backwards, and stamps that a key's own clock doubts do not move it."""
-        is_trusted = np.empty(len(times), bool)
+        """Event time is the clock. It never runs backwards, and stamps from the future do not move it."""
+        believed = np.minimum(times, np.append(times[1:], times[-1]))
         for part in taken:
-            is_trusted[part.places] = np.concatenate([scored.clock[IS_TRUSTED] for scored in part.scored])
-        believed = np.where(is_trusted, np.minimum(times, np.append(times[1:], times[-1])), EARLIEST_TIME)
+            is_trusted = np.concatenate([scored.clock[IS_TRUSTED] for scored in part.scored])
+            if not is_trusted.all():  # a jump of years counts only if the key's stamps stay there
+                places = np.arange(len(times))[part.places]
+                for row in np.flatnonzero(is_trusted == 0).tolist():
+                    believed[places[row]] = times[places[row : row + PROBATION]].min()
         clock = np.maximum.accumulate(np.maximum(believed, self.heartbeats.now))
         ticks, keys = clock // TICK, chunk.key_numbers
         samples = np.empty(len(keys), np.int64)

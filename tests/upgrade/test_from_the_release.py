@@ -1,0 +1,207 @@
+"""State that the released commit has just made, and its clients, under this code."""
+
+import pickle
+import shutil
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+
+import msgpack
+import msgspec
+import numpy as np
+import pandas as pd
+import pytest
+import zmq
+
+from grbf_client import Client, Subscriber, sockets
+from grbf_service.engine import snapshot
+from grbf_service.server import child
+from plant import START, Machine, eventually, healthy, names
+
+FLAGS = "--warm-up", "2000", "--silent-after", "never"
+
+# Each use sends the same things, so the release and this code can be compared on them.
+GO_ON = """
+def go_on(client, machines):
+    pump, fan, wide = machines
+    pump.run(50, f5=6), pump.run(300), pump.fault(f1=6), pump.run(50, f3=-7)
+    for machine in (fan, wide):
+        labels, times = ["a", None, "b", "c"] * 100, START + 5500 + np.arange(400)
+        client.publish_many(machine.key, machine.rows[:400], names(8), labels, times)
+    x = dict(zip(names(8), pump.rows[0].tolist()))
+    return msgspec.to_builtins([
+        [(client.predict(each.key, x), client.status(each.key)) for each in machines], client.alerts(limit=1000)
+    ])
+"""
+
+MAKE = f"""
+import pickle, shutil, sys, pathlib, msgpack, msgspec, numpy as np, zmq
+from grbf_client import Client, Subscriber, sockets
+from grbf_service.server import child
+from plant import *
+{GO_ON}
+folder, port = pathlib.Path(sys.argv[1]), child.free_ports()
+with Client(f"tcp://127.0.0.1:{{port}}") as client:
+    with child.serve(folder / "state", *{FLAGS}, port=port) as daemon:
+        client.configure("wide", rule="published", features={{"f7": {{"context": True}}}}, running="f0 > -3")
+        pump, fan, wide = machines = [Machine(client, key, seed) for seed, key in enumerate(["pump", "fan", "wide"])]
+        first = pump.fault(f1=6)
+        client.label("waer", alert=first.id), client.label("wear", alert=first.id, also="fan")
+        for machine in (fan, wide):
+            rows, labels = blobs(2500, features=8)
+            client.publish_many(machine.key, rows, names(8), labels, START + 3000 + np.arange(2500))
+        client.save("pump"), client.mute("fan", "1000h"), client.freeze("wide", "3700s")
+        client.publish("young", {{"a": 1.0}}), client.flush()
+    with child.serve(folder / "state", *{FLAGS}, port=port) as daemon:
+        client.label("leak", alert=pump.fault(f3=-7).id)
+        (alert,) = pump.run(100, f5=6)
+        client.acknowledge(alert.id), client.mute("young")
+        with sockets.connect(zmq.REQ, daemon.address, None) as script:
+            script.send(msgpack.packb(dict(v=1, op="publish", key="young", x=dict(a=2.0), client="script", seq=1)))
+            script.recv()
+        with Subscriber(daemon.address, results=False) as events:
+            log = list(iter(lambda: events.poll(0.2), None))
+        facts = msgspec.to_builtins(dict(
+            statuses=sorted(client.statuses(), key=lambda status: status.key), alerts=client.alerts(), log=log,
+            settings=client.settings("wide"), versions=client.versions("pump"), history=client.history("pump"),
+        ))
+        facts["model"], facts["sent"] = client.export_model("pump"), pump.sent
+        daemon.process.kill(), daemon.process.wait()
+    shutil.copytree(folder / "state", folder / "killed")
+    with child.serve(folder / "state", *{FLAGS}, port=port):
+        facts["later"] = go_on(client, machines)
+sys.stdout.buffer.write(pickle.dumps(facts))
+"""
+
+
+@pytest.fixture(scope="module")
+def made(release, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("release")
+    return folder / "killed", pickle.loads(release.run(MAKE, folder))
+
+
+@pytest.fixture
+def state(made, tmp_path):
+    return shutil.copytree(made[0], tmp_path / "state")
+
+
+def machines_of(client, facts):
+    machines = [Machine(client, key, seed, warm=False) for seed, key in enumerate(["pump", "fan", "wide"])]
+    machines[0].sent = facts["sent"]
+    return machines
+
+
+def statuses(client):
+    return msgspec.to_builtins(sorted(client.statuses(), key=lambda status: status.key))
+
+
+def steady(statuses):
+    """Without the level, which a key that has been read from disk has not got until its next sample."""
+    return [{name: value for name, value in status.items() if name != "level"} for status in statuses]
+
+
+def test_a_killed_folder_opens_whole_and_gives_the_releases_answers(made, state):
+    facts, scope = made[1], {"names": names, "START": START, "np": np, "msgspec": msgspec}
+    with child.serve(state, *FLAGS) as daemon, Client(daemon.address) as client:
+        assert steady(statuses(client)) == steady(facts["statuses"])
+        with Subscriber(daemon.address, results=False) as events:
+            log = list(iter(lambda: events.poll(0.2), None))
+        found = {"alerts": client.alerts(), "log": log, "settings": client.settings("wide")}
+        found |= {"versions": client.versions("pump"), "history": client.history("pump")}
+        for name, value in msgspec.to_builtins(found).items():
+            assert unnumbered(value) == unnumbered(facts[name]), name
+        with sockets.connect(zmq.REQ, daemon.address, None) as script:
+            script.send(
+                msgpack.packb({"v": 1, "op": "publish", "key": "young", "x": {"a": 2.0}, "client": "script", "seq": 1})
+            )
+            assert msgpack.unpackb(script.recv())["seq"] == 1 and client.status("young").samples == 2
+        exec(GO_ON, scope)
+        assert unnumbered(scope["go_on"](client, machines_of(client, facts))) == unnumbered(facts["later"])
+    with closing(sqlite3.connect(state / "format-1" / "state.db")) as original:
+        assert original.execute("PRAGMA user_version").fetchone() == (1,)
+
+
+def unnumbered(value):
+    """Without the numbers of the requests that replies answer."""
+    if isinstance(value, dict):
+        return {name: unnumbered(each) for name, each in value.items() if name != "seq"}
+    return list(map(unnumbered, value)) if isinstance(value, list | tuple) else value
+
+
+def test_its_teachings_can_be_undone_and_its_versions_and_exports_used(made, state):
+    with child.serve(state, *FLAGS) as daemon, Client(daemon.address) as client:
+
+        def first_label():
+            return [alert.label for alert in client.alerts("pump") if not alert.provisional][-1]
+
+        assert (first_label(), sorted(client.undo(2).keys), first_label()) == ("wear", ["fan", "pump"], "waer")
+        assert (client.undo(1).keys, first_label()) == (["pump"], None)
+        assert client.label("new", key="pump", samples=(10, 19)).teaching == 4
+        client.rollback("pump"), client.import_model("copy", made[1]["model"])
+        assert [each.label for each in client.status("pump").teachings] == ["waer", "wear"]
+        assert Machine(client, "copy", warm=False).fault(f3=-7).label == "leak"
+
+
+def test_a_key_with_no_fit_is_fitted_from_its_evidence_and_goes_on_watching(made, state):
+    """Which is how it will load under a monitor that cannot use this one's fit."""
+    facts = made[1]
+    with child.serve(state, *FLAGS):
+        pass
+    with closing(sqlite3.connect(state / "state.db")) as database, database:
+        for row, data in database.execute("SELECT rowid, data FROM snapshots").fetchall():
+            stored = snapshot.read(data)
+            stored.model.monitor.baseline = None
+            database.execute("UPDATE snapshots SET data = ? WHERE rowid = ?", (snapshot.write(stored), row))
+    with child.serve(state, *FLAGS) as daemon, Client(daemon.address) as client:
+        pump, (alert,) = machines_of(client, facts)[0], client.status("pump").alerts
+        assert not pump.run(200, f5=6) and client.status("pump").stage == "watching"
+        assert [(each.id, each.acknowledged) for each in client.status("pump").alerts] == [(alert.id, True)]
+        assert not pump.run(1000) and not client.status("pump").alerts
+        assert [pump.fault(f3=-7).label, pump.fault(f1=6).label] == ["leak", "wear"]
+
+
+def test_a_kill_at_each_step_of_the_migration_loses_nothing(made, tmp_path):
+    code = """
+import itertools, os, pathlib, sys
+from grbf_service.store import connection, database
+steps = itertools.count()
+def dying(call):
+    return lambda *given: os._exit(9) if next(steps) == int(sys.argv[2]) else call(*given)
+pathlib.Path.rename = dying(pathlib.Path.rename)
+connection.Connection.run_script = dying(connection.Connection.run_script)
+connection.Connection.put = dying(connection.Connection.put)
+database.Database(pathlib.Path(sys.argv[1]))
+"""
+    for step in range(20):
+        state = shutil.copytree(made[0], tmp_path / f"state-{step}")
+        if not subprocess.run([sys.executable, "-c", code, state, str(step)], check=False).returncode:
+            break
+        with child.serve(state, *FLAGS) as daemon, Client(daemon.address) as client:
+            assert steady(statuses(client)) == steady(made[1]["statuses"])
+        assert {path.name for path in state.rglob("*")} == {"lock", "state.db", "format-1"}
+    assert 8 <= step < 19
+
+
+def test_a_replays_folder_keeps_its_settings(release, tmp_path):
+    pd.DataFrame(healthy(500), columns=names(8)).assign(time=START + np.arange(500)).to_csv(tmp_path / "pump.csv")
+    arguments = "replay", tmp_path / "pump.csv", "--warm-up", "30d", "--state", tmp_path / "state"
+    release.run("from grbf_service.cli import main; main()", *arguments)
+    with child.serve(tmp_path / "state") as daemon, Client(daemon.address) as client:
+        assert [client.settings(key).warm_up for key in ("pump", "new")] == ["30d", "7d"]
+
+
+def test_released_sensors_and_subscribers_still_work(release, daemon, client, key):
+    code = """
+import sys
+from grbf_client import Client, Subscriber
+from plant import Machine
+with Client(sys.argv[1]) as client, Subscriber(sys.argv[1], keys=sys.argv[2], results=False) as events:
+    (alert,) = Machine(client, sys.argv[2]).run(50, f0=9)
+    client.publish(sys.argv[2], {"f0": 1.0}), client.predict(sys.argv[2], {"f0": 1.0}), client.settings(sys.argv[2])
+    print(next(event.id for event in events if not event.provisional), client.status(sys.argv[2]).samples)
+"""
+    assert release.run(code, daemon.address, key).decode().split() == [
+        eventually(lambda: client.alerts(key))[0].id,
+        "2251",
+    ]
