@@ -37,9 +37,9 @@ def executors(job):
 
 
 @contextlib.contextmanager
-def submit(log, *arguments, script=JOB):
+def submit(log, *arguments, script=JOB, **more_variables):
     """Yields the job's process. Whatever is left of it afterwards is killed, as in a power cut."""
-    variables = os.environ | environment() | {"SPARK_LOCAL_DIRS": str(log.parent)}
+    variables = os.environ | environment() | {"SPARK_LOCAL_DIRS": str(log.parent)} | more_variables
     options = [text for name, value in OPTIONS.items() for text in ("--conf", f"{name}={value}")]
     command = [f"{variables['SPARK_HOME']}/bin/spark-submit", *options, script, *map(str, arguments)]
     with log.open("a") as output, psutil.Popen(command, env=variables, stdout=output, stderr=subprocess.STDOUT) as job:

@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import os
+import re
 import time
 import urllib.request
 
@@ -75,7 +77,8 @@ def committed(out):
     return pd.concat(frames) if frames else pd.DataFrame({"output": []})
 
 
-def test_a_stream_out_of_order_through_kills_and_a_restart(fleet, tmp_path):
+@pytest.mark.parametrize("begun_by", ["this version", "the release"])
+def test_a_stream_out_of_order_through_kills_and_a_restart(fleet, tmp_path, begun_by, request):
     samples, replayed, printed = fleet
     source, out, port = tmp_path / "in", tmp_path / "out", child.free_ports(1)
     source.mkdir()
@@ -117,13 +120,20 @@ def test_a_stream_out_of_order_through_kills_and_a_restart(fleet, tmp_path):
             return page.read().decode()
 
     arrive(*((place, files[place]) for place in (1, 0, 3, 2, 5, 4)))
-    with local_cluster.submit(tmp_path / "log", *arguments) as job:
+    first = {}
+    if begun_by == "the release":
+        release = request.getfixturevalue("release")
+        first = {"script": release.folder / "deploy" / "spark" / "job.py", "PYTHONPATH": release.path}
+    with local_cluster.submit(tmp_path / "log", *arguments, **first) as job:
         wait_for(1)
         executors = local_cluster.executors(job)
         assert len(executors) == 2
         executors[0].kill()
         wait_for(4 * length * KEYS)
+    states = b"".join(path.read_bytes() for path in (out / "checkpoint" / "state").rglob("*.delta"))
+    assert (b"GRBF\x01" in states) == (begun_by == "the release")
     arrive((7, files[7]), (6, files[6]), (8, odd), (9, flush))
+    os.utime(source / "7.parquet", (time.time() - 30 * 86400,) * 2)  # as a copy from an archive may be
     with local_cluster.submit(tmp_path / "log", *arguments) as job:
         wait_for(len(samples))
         eventually(lambda: "grbf_cluster_rejects_total 4.0" in (metrics() or ""))
@@ -149,7 +159,7 @@ def test_history_and_models_both_ways(fleet, tmp_path, client, key, monkeypatch)
     samples, replayed, printed = fleet
     samples.sample(frac=1, random_state=0).assign(
         time=lambda rows: pd.to_datetime(rows.time, unit="s", utc=True).dt.as_unit("us")
-    ).to_parquet(tmp_path / "all", index=False)
+    ).to_parquet(tmp_path / "all")
     with SparkSession.builder.config(map=local_cluster.OPTIONS).getOrCreate() as spark:
         history = spark.read.parquet(str(tmp_path / "all"))
         watched = cluster.Watched(cluster.watch(history, [("*", Settings(warm_up=1000))]).everything.cache())
@@ -166,3 +176,36 @@ def test_history_and_models_both_ways(fleet, tmp_path, client, key, monkeypatch)
         )
         found = cluster.watch(spark.createDataFrame(faulty), models=tmp_path / "models").alerts.collect()
         assert found[-1].label == "leak"
+
+
+@pytest.mark.parametrize("has_watermark", [False, True])
+def test_no_row_is_dropped_behind_a_watermark(fleet, tmp_path, monkeypatch, has_watermark):
+    """Behind the input's own; or behind the one of a checkpoint, when the driver's clock has stepped back a day."""
+    from pyspark.sql import SparkSession, functions
+
+    from grbf_service import cluster
+
+    for name, value in local_cluster.environment().items():
+        monkeypatch.setenv(name, value)
+    source, out = tmp_path / "in", tmp_path / "out"
+    source.mkdir()
+    with SparkSession.builder.config(map=local_cluster.OPTIONS | {"spark.master": "local[2]"}).getOrCreate() as spark:
+
+        def run(*files):
+            for key, first in files:
+                rows = pd.DataFrame(healthy(100), columns=names(8)).assign(key=key, time=START + first + np.arange(100))
+                rows.assign(flush=np.arange(100) == 99).to_parquet(source / f"{key}-{first}.parquet"), time.sleep(0.05)
+            reader = spark.readStream.schema(spark.read.parquet(str(source)).schema).option("maxFilesPerTrigger", 1)
+            samples = reader.parquet(str(source)).withColumn("time", functions.timestamp_seconds("time"))
+            samples = samples.withWatermark("time", "1 second") if has_watermark else samples
+            writer = cluster.watch(samples).everything.writeStream.partitionBy("output").trigger(availableNow=True)
+            writer.start(str(out / "rows"), "parquet", checkpointLocation=str(out / "checkpoint")).awaitTermination()
+
+        run(("a", 9000), ("a", 9100))
+        for path in [*(out / "checkpoint").glob("offsets/[0-9]*"), *(out / "checkpoint").glob("commits/[0-9]*")]:
+            later = re.sub(
+                r'(WatermarkMs":)(\d+)', lambda found: found[1] + str(int(found[2]) + 86_400_000), path.read_text()
+            )
+            path.write_text(later), path.with_name(f".{path.name}.crc").unlink(missing_ok=True)
+        run(("b", 0), ("b", 100))
+    assert committed(out).query("output == 'result'").key.value_counts().to_dict() == {"a": 198, "b": 198}

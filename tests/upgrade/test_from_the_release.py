@@ -158,7 +158,8 @@ def test_a_key_with_no_fit_is_fitted_from_its_evidence_and_goes_on_watching(made
         assert not pump.run(200, f5=6) and client.status("pump").stage == "watching"
         assert [(each.id, each.acknowledged) for each in client.status("pump").alerts] == [(alert.id, True)]
         assert not pump.run(1000) and not client.status("pump").alerts
-        assert [pump.fault(f3=-7).label, pump.fault(f1=6).label] == ["leak", "wear"]
+        released = [alert["label"] for alert in facts["later"][1] if alert["key"] == "pump"][:2]
+        assert [pump.fault(f3=-7).label, pump.fault(f1=6).label] == released and all(released)
 
 
 def test_a_kill_at_each_step_of_the_migration_loses_nothing(made, tmp_path):

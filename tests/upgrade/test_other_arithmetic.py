@@ -12,7 +12,7 @@ from grbf_service.store.database import Database
 from grbf_service.store.durable import DurableEngine
 from grbf_service.store.history import Retention
 from grbf_stream._compiled.state import State, table
-from grbf_stream.monitor import fitting, kernel, model
+from grbf_stream.monitor import control_limits, kernel, model
 from grbf_stream.monitor.alarm import Alarm
 from grbf_stream.storage import mapping, schema
 from grbf_wire.requests import Acknowledge
@@ -24,7 +24,7 @@ ROWS = healthy(4000)
 
 def deaf(monkeypatch):
     """Other arithmetic, which sees neither a step of 6σ nor a stuck sensor."""
-    monkeypatch.setitem(fitting.SLACK, "step", 1e9), monkeypatch.setattr(model, "LEAST_REST", 10**6)
+    monkeypatch.setattr(control_limits, "extrapolate", lambda *_: 1e6), monkeypatch.setattr(model, "LEAST_REST", 10**6)
 
 
 def start(database):
