@@ -250,7 +250,10 @@ class StreamModel:
         return probabilities, score[batch.LOG_LIKELIHOOD], score[batch.NOVELTY]
 
     def teach(self, number: int, label: Any, is_fault: bool, rows: Doubles, group: str | None = None) -> None:
-        """Add a `Teaching` under `number`, which is above 0, from `rows` of shape (n, D) in the order of time."""
+        """Add a `Teaching`, with its `label`, `is_fault` and `group`, under a `number` above 0.
+
+        `rows` has shape (n, D), in the order of time.
+        """
         self._monitor.teach(number, label, is_fault, rows, group)
 
     def forget(self, number: int) -> Teaching:
@@ -266,7 +269,7 @@ class StreamModel:
         self._monitor.end_warm_up()
 
     def set_alarm(self, is_raised: bool) -> None:
-        """Raise the alarm, to last until the stream is calm; or drop it with what led to it. No signal is sent."""
+        """If it `is_raised` the alarm lasts until the stream is calm; if not, what led to it is forgotten too."""
         self._monitor.set_alarm(is_raised)
 
     def flatlines(self) -> Flatlines:

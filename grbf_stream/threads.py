@@ -44,7 +44,10 @@ def start(job: Callable[[], First]) -> Future[First]:
 
 
 def side_by_side(rows: int, first: Callable[[], First], second: Callable[[], Second]) -> tuple[First, Second]:
-    """Do two jobs that share no state. Both have ended when this returns or raises."""
+    """The results of `first` and `second`, which share no state, and run at once if they have enough `rows`.
+
+    Both have ended when this returns or raises.
+    """
     if rows < LEAST_ROWS:
         return first(), second()
     other = _submit("side", second)

@@ -59,6 +59,7 @@ class Subscriber:
         self.close()
 
     def close(self) -> None:
+        """Disconnect."""
         self._events.close()
         self._channel.close()
 

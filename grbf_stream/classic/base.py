@@ -40,6 +40,8 @@ class SequentialNetwork(ClassifierMixin, BaseEstimator):
         ln ε: activations are 0 where ln A is below it, so such samples are not learned and get equal probabilities.
     scale
         Whether each feature is given a standard deviation of 1 first.
+    random_state
+        The seed of all that is drawn at random.
 
     Attributes
     ----------
@@ -68,7 +70,10 @@ class SequentialNetwork(ClassifierMixin, BaseEstimator):
         self.cutoff, self.scale, self.random_state = cutoff, scale, random_state
 
     def fit(self, X: Any, y: Any, on_step: Callable[[Step], None] | None = None) -> Self:
-        """Anneal on all of `X`. `on_step` is called after each step, and may use the network as it then is."""
+        """Anneal on `X`, of shape (n, features), and its n labels `y`.
+
+        `on_step` is called after each step, and may use the network as it then is.
+        """
         X, y = validate_data(self, X, y, dtype=np.float64)
         self._names = list(getattr(self, "feature_names_in_", range(X.shape[1])))
         self._anneal(X, y, self.n_neurons, on_step)
@@ -77,18 +82,20 @@ class SequentialNetwork(ClassifierMixin, BaseEstimator):
         return self
 
     def predict(self, X: Any) -> np.ndarray:
+        """The likeliest label for each row of `X`, of shape (n, features)."""
         probabilities = self.predict_proba(X)
         return self.classes_[probabilities.argmax(axis=1)]
 
     def predict_proba(self, X: Any) -> Doubles:
+        """Shape (n, classes), in the order of `classes_`, for `X`, of shape (n, features)."""
         return inputs.as_probabilities(self._respond(self._checked(X))[1])
 
     def score_samples(self, X: Any) -> Doubles:
-        """ln A(x), the log-density in the features' own units."""
+        """ln A(x), the log-density in the features' own units, for each row of `X`, of shape (n, features)."""
         return self._respond(self._checked(X))[0] - np.log(self._scaler.unit).sum()
 
     def activations(self, X: Any) -> Doubles:
-        """a_r (7), with a column for each neuron."""
+        """a_r (7), of shape (n, M), for `X`, of shape (n, features)."""
         return self._respond(self._checked(X), with_activations=True)[2]
 
     def threshold(self, X: Any, alpha: float) -> float:
@@ -98,7 +105,7 @@ class SequentialNetwork(ClassifierMixin, BaseEstimator):
         return float(np.quantile(self.score_samples(X), alpha))
 
     def learn_one(self, x: dict[Any, float], y: Any) -> None:
-        """Apply the sequential rules to one sample.
+        """Apply the sequential rules to one sample `x`, a map from features to numbers, with its label `y`.
 
         Annealing needs to see samples more than once. So with no `fit` before, the network anneals on those so
         far each time that their number doubles, up to 2,048. It does so again for a class that it has not seen.
@@ -121,21 +128,25 @@ class SequentialNetwork(ClassifierMixin, BaseEstimator):
             published.present(self._layer, self._padded(row), label, np.zeros(1, np.int64), self._rules(), np.empty(1))
 
     def predict_proba_one(self, x: dict[Any, float]) -> dict[Any, float]:
+        """Each class's probability for `x`, a map from features to numbers."""
         if not hasattr(self, "classes_"):
             return {}
         probabilities = inputs.as_probabilities(self._respond(self._row(x))[1])[0]
         return dict(zip(self.classes_.tolist(), probabilities.tolist(), strict=True))
 
     def predict_one(self, x: dict[Any, float]) -> Any:
+        """The likeliest label for `x`, or None before any has been learned."""
         probabilities = self.predict_proba_one(x)
         return max(probabilities, key=probabilities.__getitem__, default=None)
 
     @property
     def centres_(self) -> Doubles:
+        """c_r: shape (M, features), in the features' own units."""
         return self._scaler.origin + self._scaler.unit * self._layer.centres[:, : self.n_features_in_]
 
     @property
     def covariances_(self) -> Doubles:
+        """Σ_r: shape (M, features, features), in the features' own units."""
         layer, size = self._layer, self.n_features_in_
         directions, rest = layer.axes.directions[:, :, :size].astype(float), layer.axes.rest[:, None]
         scaled = np.einsum("rid,ri,rie->rde", directions, layer.axes.variances - rest, directions)
@@ -148,14 +159,17 @@ class SequentialNetwork(ClassifierMixin, BaseEstimator):
 
     @property
     def weights_(self) -> Doubles:
+        """P_r: shape (M,)."""
         return self._layer.weight * np.exp(self._layer.log_share)
 
     @property
     def loads_(self) -> Doubles:
+        """⟨a_r⟩, each neuron's mean activation: shape (M,)."""
         return self._layer.loads * np.exp(self._layer.log_share)
 
     @property
     def output_weights_(self) -> Doubles:
+        """f_r: shape (M, classes)."""
         return self._layer.outputs.copy()
 
     def _organise(self, annealer: Annealer, labels: Ints) -> None:

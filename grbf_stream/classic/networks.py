@@ -15,6 +15,8 @@ from grbf_stream.errors import InputError
 class BMLC(SequentialNetwork):
     """The Bayesian maximum-likelihood classifier (14 to 24): one mixture for each class, with m(j)/M ≈ P(j).
 
+    Its parameters and attributes are those of `SequentialNetwork`.
+
     >>> from sklearn.datasets import load_wine
     >>> X, y = load_wine(return_X_y=True)
     >>> BMLC().fit(X[::2], y[::2]).score(X[1::2], y[1::2]) > 0.9
@@ -30,7 +32,8 @@ class BMLC(SequentialNetwork):
 class CATC(SequentialNetwork):
     """The conventional classifier (29, 49 to 54): one pool of neurons for all classes, then output weights.
 
-    `output_rule` is `"local"` (51), whose weights are class probabilities, or `"delta"` (49).
+    `output_rule` is `"local"` (51), whose weights are class probabilities, or `"delta"` (49). The other
+    parameters are those of `SequentialNetwork`.
 
     >>> from sklearn.datasets import load_iris
     >>> X, y = load_iris(return_X_y=True)
@@ -78,7 +81,7 @@ class ExtendedGRBF(SequentialNetwork):
     """The network with reverse connections (55 to 68), which organizes itself into a BMLC as ρ falls.
 
     A label of None is the paper's y = 0: the sample is unlabelled, and trains whichever neurons it activates.
-    `reverse_connections_` holds the f′_r as ρ-annealing left them.
+    `reverse_connections_` holds the f′_r as ρ-annealing left them. The parameters are those of `SequentialNetwork`.
 
     >>> from sklearn.datasets import load_wine
     >>> X, y = load_wine(return_X_y=True)

@@ -44,6 +44,8 @@ class RBFNetwork(BaseEstimator):
         `"auto"` takes labels of a floating-point type for regression.
     scale
         Whether each feature is given a standard deviation of 1 first.
+    random_state
+        The seed of all that is drawn at random.
 
     >>> x = np.linspace(0, 6, 40)[:, None]
     >>> network = RBFNetwork(n_neurons=8, centres="ols").fit(x, np.sin(x[:, 0]))
@@ -68,6 +70,7 @@ class RBFNetwork(BaseEstimator):
         self.task, self.scale, self.random_state = task, scale, random_state
 
     def fit(self, X: Any, y: Any) -> Self:
+        """Fit to `X`, of shape (n, features). `y` has n labels, or numbers of shape (n,) or (n, outputs)."""
         for name, kind in (("kernel", Kernel), ("centres", Centres), ("task", Task)):
             if getattr(self, name) not in get_args(kind):
                 raise InputError(f"{name} must be one of {get_args(kind)}, not {getattr(self, name)!r}")
@@ -99,7 +102,7 @@ class RBFNetwork(BaseEstimator):
         return self
 
     def decision_function(self, X: Any) -> Doubles:
-        """The output layer's values."""
+        """The output layer's values for `X`, of shape (n, features): a column for each class or output."""
         check_is_fitted(self, "weights_")
         rows = self._scaler(validate_data(self, X, dtype=np.float64, reset=False))
         return np.concatenate(
@@ -107,17 +110,19 @@ class RBFNetwork(BaseEstimator):
         )
 
     def predict(self, X: Any) -> np.ndarray:
+        """The label, or the outputs, for each row of `X`, of shape (n, features)."""
         outputs = self.decision_function(X)
         return outputs if self.classes_ is None else self.classes_[outputs.argmax(axis=1)]
 
     def predict_proba(self, X: Any) -> Doubles:
+        """Shape (n, classes), in the order of `classes_`, for `X`, of shape (n, features)."""
         outputs = self.decision_function(X)
         if self.classes_ is None:
             raise InputError("this network was fitted for regression: fit it with task='classification'")
         return inputs.as_probabilities(outputs)
 
     def score(self, X: Any, y: Any) -> float:
-        """Accuracy, or R² for regression."""
+        """The accuracy on `X` against `y`, or R² for regression."""
         predicted = self.predict(X)
         return float((r2_score if self.classes_ is None else accuracy_score)(y, predicted))
 

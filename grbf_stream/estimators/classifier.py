@@ -71,6 +71,7 @@ class GRBFClassifier(DensityEstimator, base.Classifier):
         self._voter = None
 
     def predict_proba_one(self, x: dict[Any, Any], **kwargs: Any) -> dict[Any, float]:
+        """Each known class's probability for `x`, a map from features to numbers, booleans or text."""
         labels = self._classes.labels
         if not labels:
             return {}
@@ -82,7 +83,7 @@ class GRBFClassifier(DensityEstimator, base.Classifier):
         return dict(zip(labels, voter.answer))  # noqa: B905 (the check would cost a twentieth of the call)
 
     def learn_one(self, x: dict[Any, Any], y: Any, t: Any = None) -> None:
-        """Learn a sample, with its label or None. `t` is its time, in seconds or as a datetime."""
+        """Learn the sample `x`, with its label `y` or None. `t` is its time, in seconds or as a datetime."""
         label = self._classes.index.get(y)
         if label is None:
             y = None if is_missing(y) else y
@@ -106,7 +107,7 @@ class GRBFClassifier(DensityEstimator, base.Classifier):
             self._density.make_room()
 
     def learn_many(self, X: Any, y: Any = None) -> None:
-        """`learn_one` for each row of a data frame. Missing labels, or no `y`, leave rows unlabelled."""
+        """`learn_one` for each row of the data frame `X`. `y` has a label or None for each, or is None."""
         frame = as_frame(X)
         labels = [None] * len(frame) if y is None else _labels(y)
         if len(labels) != len(frame):
@@ -118,12 +119,12 @@ class GRBFClassifier(DensityEstimator, base.Classifier):
             side_by_side(len(rows), classify, partial(self._run_density, rows, LEARN))
 
     def predict_proba_many(self, X: Any) -> Any:
-        """`predict_proba_one` for each row of a data frame, with a column for each class."""
+        """`predict_proba_one` for each row of the data frame `X`, as a frame with a column for each class."""
         frame = as_frame(X)
         return dataframe.to_native_frame(self._ask(frame), like=frame, columns=self._classes.labels)
 
     def predict_many(self, X: Any) -> Any:
-        """`predict_one` for each row of a data frame."""
+        """`predict_one` for each row of the data frame `X`, as a series."""
         frame, labels = as_frame(X), self._classes.labels
         found = [labels[k] for k in self._ask(frame).argmax(1).tolist()] if labels else [None] * len(frame)
         return dataframe.to_native_series(found, name=None, like=frame)

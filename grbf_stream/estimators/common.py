@@ -48,7 +48,7 @@ class DensityEstimator:
         return self._score(x, batch.LOG_LIKELIHOOD)
 
     def score_many(self, X: Any) -> Any:
-        """`score_one` for each row of a data frame."""
+        """`score_one` for each row of the data frame `X`, as a series."""
         frame = as_frame(X)
         scores = self._run_density(self._arrange(frame), ASK)
         return dataframe.to_native_series(scores[:, batch.NOVELTY], name="novelty", like=frame)

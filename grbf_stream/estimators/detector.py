@@ -35,12 +35,12 @@ class GRBFDetector(DensityEstimator, base.AnomalyDetector):
     """
 
     def learn_one(self, x: dict[Any, Any], t: Any = None) -> None:
-        """Learn a sample. `t` is its time, in seconds or as a datetime."""
+        """Learn `x`, a map from features to values. `t` is its time, in seconds or as a datetime."""
         single = self._load(x, t)
         while not single.learn():
             self._density.make_room()
 
     def learn_many(self, X: Any) -> None:
-        """`learn_one` for each row of a data frame."""
+        """`learn_one` for each row of the data frame `X`."""
         for _, rows in self._admit_many(as_frame(X)):
             self._run_density(rows, LEARN)

@@ -30,9 +30,11 @@ class Classes:
         return new
 
     def numbers(self, labels: Iterable[Hashable]) -> Ints:
+        """Each of the known `labels` as its class's number, and None as UNLABELLED."""
         return np.fromiter(map(self.index.__getitem__, labels), np.int64)
 
     def add(self, labels: Iterable[Hashable]) -> None:
+        """Give these new `labels` the next numbers."""
         for label in labels:
             self.index[label] = len(self.labels)
             self.labels.append(label)

@@ -44,11 +44,13 @@ class Columns:
         return Columns, (self.names,)
 
     def add(self, names: Sequence[Hashable]) -> None:
+        """Give the features with these `names` the next columns."""
         self.check_room(len(names))
         self.names += names
         self.index, self._pack, self._values = _lookups(*self.names)
 
     def check_room(self, more: int) -> None:
+        """Raise `LimitError` if there is no room for this many `more` features."""
         if len(self) + more > MOST_FEATURES:
             raise LimitError(f"{len(self) + more} features are more than the limit of {MOST_FEATURES}")
 
@@ -62,7 +64,7 @@ class Columns:
         return None
 
     def pack(self, x: Mapping[Any, float]) -> bytes:
-        """The row as packed doubles, with NaN for absent features and without unknown ones."""
+        """The sample `x` as packed doubles, with NaN for absent features and without unknown ones."""
         return self._pack(*[x.get(name, math.nan) for name in self.names])
 
     def unknown(self, x: Mapping[Any, float]) -> list[Any]:
@@ -79,7 +81,10 @@ class Columns:
         return rows
 
     def stretches(self, names: Sequence[Hashable], values: Doubles) -> Iterator[tuple[slice, list[Any]]]:
-        """Cut a batch where features first appear: yield each stretch, and the names to add before it."""
+        """Cut `values`, whose columns are `names`, where features first appear.
+
+        Yields each stretch of rows, and the names to add before it.
+        """
         if len(set(names)) < len(names):
             raise InputError(f"the feature {next(n for n in names if names.count(n) > 1)!r} is named twice")
         arrivals: dict[int, list[Any]] = {0: []}

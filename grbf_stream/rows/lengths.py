@@ -17,7 +17,7 @@ class Length(NamedTuple):
 
     @classmethod
     def parse(cls, text: int | str) -> "Length":
-        """Read `400` as samples, and `90s`, `15m`, `12h`, `2d` or `1w` as seconds.
+        """Read the `text` `400` as samples, and `90s`, `15m`, `12h`, `2d` or `1w` as seconds.
 
         >>> Length.parse("2h")
         Length(amount=7200.0, is_timed=True)

@@ -43,19 +43,23 @@ class Watched(NamedTuple):
 
     @property
     def results(self) -> DataFrame:
+        """A row for each sample."""
         return self._only("result", "sample", "time", "label", "confidence", "log_likelihood", "novelty", "alert")
 
     @property
     def alerts(self) -> DataFrame:
+        """A row for each event of an alert."""
         events = self._only("alert", "sample", "time", sql.from_json("json", _ALERT).alias("alert"))
         return events.select("key", "sample", "time", "alert.*")
 
     @property
     def rejects(self) -> DataFrame:
+        """The rows that were not learned, each with its cause."""
         return self._only("reject", "time", "label", "cause", sql.col("json").alias("features"))
 
     @property
     def models(self) -> DataFrame:
+        """The keys' models, as of a flush or the end of a static frame."""
         return self._only("model", "sample", "model")
 
     def _only(self, output: str, *columns: str | Column) -> DataFrame:
@@ -68,10 +72,19 @@ def watch(
     lateness: str = "10m",
     models: Path | None = None,
 ) -> Watched:
-    """Run the engine on a streaming or a static DataFrame.
+    """Run the engine on a DataFrame.
 
-    It needs the columns `key` and `time`, and may have `label` and `flush`. Every other column is a feature.
-    `settings` pairs key patterns with their settings, and `models` is a folder of models to start keys from.
+    Parameters
+    ----------
+    samples
+        Streaming or static, with the columns `key` and `time` (a timestamp, or seconds since 1970), and perhaps
+        `label` and `flush`. Every other column is a feature.
+    settings
+        Patterns of keys, each with its settings. Later ones win.
+    lateness
+        How far out of order a key's rows may come, as a span such as `"10m"`.
+    models
+        A folder of models to start keys from.
     """
     features = [name for name in samples.columns if not _NO_FEATURE.fullmatch(name)]
     if not {"key", "time"} <= set(samples.columns) or not 0 < len(features) <= MOST_FEATURES:
@@ -96,7 +109,7 @@ def watch(
 
 
 def save_models(watched: Watched, folder: Path) -> None:
-    """Write each key's latest model, from a static frame, as a file that `grbf import` and `watch` both take."""
+    """Write each key's latest model in the static frame `watched` to `folder`, for `grbf import` or `watch`."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     for row in watched.models.groupBy("key").agg(sql.max_by("model", "sample").alias("model")).toLocalIterator():
         write_private(model_path(folder, row.key), row.model, may_replace=True)

@@ -31,6 +31,7 @@ class _Listener(StreamingQueryListener):
 
 
 def serve(spark: SparkSession, port: int, host: str = "127.0.0.1") -> None:
+    """Serve the totals of the queries of `spark` at this `port` and `host`."""
     registry = CollectorRegistry()
     spark.streams.addListener(_Listener(registry))
     start_http_server(port, host, registry)
