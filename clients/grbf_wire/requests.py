@@ -51,7 +51,7 @@ class Delivery(Struct, frozen=True, array_like=True, gc=False):
     receipt: Annotated[bytes, Meta(max_length=16)] = b""  # the same each time that the message is delivered
     is_repeat: bool = False  # the broker may have delivered it before
     is_retained: bool = False  # an old value, which may complete samples but makes none
-    is_queued: bool = False  # it waited at the broker
+    is_queued: bool = False  # it may have waited at the broker
 
 
 class Relay(Request, frozen=True):
@@ -60,6 +60,7 @@ class Relay(Request, frozen=True):
     source: Name
     holder: Word  # a relay is refused once another holder has claimed its source
     claim: bool = False
+    is_new_session: bool = False  # at the broker, which will deliver none of the earlier messages again
     deliveries: Annotated[list[Delivery], Meta(max_length=MOST_ROWS)] = []
     interval: Annotated[float, Meta(ge=1e-3, le=1e21)] | None = None  # seconds between samples
     max_age: Seconds = 3600.0  # for which a value is held

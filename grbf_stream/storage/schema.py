@@ -9,7 +9,7 @@ In shapes, D counts the features, K the classes and M the neurons. "Scaled" valu
 
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from grbf_stream.storage.arrays import F32, F64, I64
 
@@ -20,6 +20,17 @@ Label = Name | Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] | bool
 
 class Record(Struct, kw_only=True, gc=False):
     pass
+
+
+class Jump(Record):
+    """Stamps that a clock does not believe yet. `rows.clock.Jump` explains the fields."""
+
+    stamps: Count = 0
+    is_pause: bool = False
+    latest: float = 0.0
+    longest_gap: float = 0.0
+    observed: float = 0.0
+    passed: float = 0.0
 
 
 class Clock(Record):
@@ -33,12 +44,9 @@ class Clock(Record):
     pace: float = 0.0
     stalled: Count = 0
     oddities: Count = 0
-    pause: float = 0.0
-    probation: Count = 0
-    has_jumped: bool = False
-    former_latest: float = 0.0
-    former_gap: float = 0.0
-    former_observed: float = 0.0
+    doubted: Count = 0
+    jump: Jump = field(default_factory=Jump)
+    setback: float = 0.0
 
 
 class Age(Record):

@@ -4,11 +4,13 @@ import contextlib
 import json
 import os
 import re
+import struct
 import time
 import urllib.request
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import local_cluster
@@ -77,6 +79,18 @@ def committed(out):
     return pd.concat(frames) if frames else pd.DataFrame({"output": []})
 
 
+def formats_in(checkpoint):
+    """Of the states in the first LZ4 block of each file that Spark has finished."""
+    found = set()
+    for path in (checkpoint / "state").rglob("[0-9]*.delta"):
+        data = path.read_bytes()
+        token, packed, size = struct.unpack_from("<BII", data, 8)
+        block = data[21 : 21 + packed]
+        block = pa.decompress(block, size, "lz4_raw", asbytes=True) if token & 0x20 else block
+        found |= {number[0] for number in re.findall(rb"GRBF(.)\0\0\0", block)}
+    return found
+
+
 @pytest.mark.parametrize("begun_by", ["this version", "the release"])
 def test_a_stream_out_of_order_through_kills_and_a_restart(fleet, tmp_path, begun_by, request):
     samples, replayed, printed = fleet
@@ -130,10 +144,9 @@ def test_a_stream_out_of_order_through_kills_and_a_restart(fleet, tmp_path, begu
         assert len(executors) == 2
         executors[0].kill()
         wait_for(4 * length * KEYS)
-    states = b"".join(path.read_bytes() for path in (out / "checkpoint" / "state").rglob("*.delta"))
-    assert (b"GRBF\x01" in states) == (begun_by == "the release")
+    assert formats_in(out / "checkpoint") == {1 if begun_by == "the release" else 2}
     arrive((7, files[7]), (6, files[6]), (8, odd), (9, flush))
-    os.utime(source / "7.parquet", (time.time() - 30 * 86400,) * 2)  # as a copy from an archive may be
+    os.utime(source / "8.parquet", (time.time() - 30 * 86400,) * 2)  # as a copy from an archive may be
     with local_cluster.submit(tmp_path / "log", *arguments) as job:
         wait_for(len(samples))
         eventually(lambda: "grbf_cluster_rejects_total 4.0" in (metrics() or ""))

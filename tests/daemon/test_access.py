@@ -63,7 +63,7 @@ def test_an_open_port_needs_curve_or_a_flag(tmp_path):
 def test_another_local_user_is_a_sensor(daemon, client, key, monkeypatch):
     (alert,) = Machine(client, key).run(50, f0=9)
     model = client.export_model(key)
-    monkeypatch.setenv("GRBF_TOKEN_DIR", str(tokens.folder()))  # knowing where it lies is no help
+    monkeypatch.setenv("GRBF_TOKEN_DIR", str(tokens.folders()[0]))  # knowing where it lies is no help
     with acting_as(NOBODY), Client(daemon.address) as other:
         assert other.status(key).alerts == [alert]
         other.publish(f"{key}-other", {"a": 1.0}), other.flush()
@@ -83,7 +83,7 @@ def test_another_local_user_is_a_sensor(daemon, client, key, monkeypatch):
 
 def test_a_script_is_an_operator_with_the_token_of_this_start_alone(tmp_path):
     port, used = child.free_ports(), []
-    path = tokens.folder() / f"127.0.0.1-{port}.token"
+    path = tokens.folders()[0] / f"127.0.0.1-{port}.token"
 
     def is_operator(token):
         with sockets.connect(zmq.REQ, f"tcp://127.0.0.1:{port}", None) as script:
@@ -107,7 +107,10 @@ def test_root_finds_the_token_of_the_systemd_unit(daemon, tmp_path, monkeypatch)
         f"GRBF_TOKEN_DIR={tokens.SYSTEM_FOLDER}\n" in unit and f"RuntimeDirectory={tokens.SYSTEM_FOLDER.name}\n" in unit
     )
     token = tokens.read(daemon.address)
-    monkeypatch.setattr(tokens, "SYSTEM_FOLDER", tokens.folder()), monkeypatch.setenv("GRBF_TOKEN_DIR", str(tmp_path))
+    (
+        monkeypatch.setattr(tokens, "SYSTEM_FOLDER", tokens.folders()[0]),
+        monkeypatch.setenv("GRBF_TOKEN_DIR", str(tmp_path)),
+    )
     assert tokens.read(daemon.address) == token != ""
 
 
@@ -116,7 +119,10 @@ def test_no_token_goes_in_a_folder_that_others_could_change(shared_folder, monke
     shared_folder.chmod(0o777)
     with pytest.raises(ServiceError, match="another user could change"):
         TokenFile("127.0.0.1", 1)
-    assert not list(shared_folder.iterdir())
+    monkeypatch.setattr(tokens, "folders", lambda: [shared_folder, shared_folder / "own"])
+    (shared_folder / "127.0.0.1-1.token").write_text("planted")
+    assert TokenFile("127.0.0.1", 1).token == tokens.read("tcp://127.0.0.1:1")
+    assert (shared_folder / "127.0.0.1-1.token").read_text() == "planted"
 
 
 def test_keys_that_root_makes_are_read_by_the_daemons_user_or_their_refusal_is_logged(shared_folder, caplog):

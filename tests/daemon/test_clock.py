@@ -24,8 +24,7 @@ def test_stray_stamps_do_not_end_the_warm_up(wrong, places):
     outcome = replay(healthy(4000), times)
     timed = replay(healthy(4000), times, warm_up="7d")
     assert timed.status.progress * 7 * 86400 == pytest.approx(4000, abs=30)
-    assert timed.status.odd_times > 0 and not [alert for alert in timed.opened if alert.kind != "silent"]
-    assert wrong not in ("1970", "2099") or not outcome.opened
+    assert timed.status.odd_times > 0 and not timed.opened and not outcome.opened
 
 
 @given(
@@ -41,6 +40,28 @@ def test_runs_of_wrong_stamps_that_tick_add_no_time(runs, interval):
     times = Clock().advance(stamps)
     assert (np.diff(times[NOW]) >= 0).all()
     assert times[STEP].sum() == pytest.approx(clean[STEP].sum(), abs=50 * max(interval, 1))
+    assert times[NOW, -1] == pytest.approx(stamps[-1], abs=50 * max(interval, 1))
+
+
+@pytest.mark.parametrize("error", [-START, 3600.0, -3600.0, IN_2099 - START])
+@pytest.mark.parametrize("interval", [1.0, 60.0])
+def test_every_other_stamp_may_be_wrong(error, interval):
+    stamps = START + interval * np.arange(5000)
+    stamps[1::2] += error
+    assert Clock().advance(stamps)[STEP].sum() == pytest.approx(5000 * interval, rel=0.05)
+
+
+def test_a_stray_that_is_no_further_than_the_nights_of_a_day_shift_adds_nothing():
+    stamps = START + 60.0 * np.flatnonzero(np.arange(7 * 1440) % 1440 < 480)
+    clean = Clock().advance(stamps)
+    stamps[-100] += 86400
+    assert Clock().advance(stamps)[STEP].sum() == clean[STEP].sum()
+
+
+def test_stamps_that_flip_between_two_clocks_add_no_time():
+    stamps = START + np.arange(6000.0) - 30 * 86400 * (np.arange(6000) // 100 % 2)
+    times = Clock().advance(stamps)
+    assert times[STEP].sum() == pytest.approx(6000, abs=200) and times[NOW, -1] - START == pytest.approx(6000, abs=200)
 
 
 @given(st.lists(st.sampled_from([0.0, 1.0, 1.0, 1.0, -5.0, 7.5, 3600.0, -1e9, 1e9]), min_size=2), st.integers(1, 50))
@@ -53,8 +74,8 @@ def test_time_never_runs_backwards_and_batching_changes_nothing(gaps, cut):
 
 @pytest.fixture
 def send(client, key):
-    def publish(first, count):
-        client.publish_many(key, healthy(count), names(8), ts=first + np.arange(count))
+    def publish(first, count, backfill=False):
+        client.publish_many(key, healthy(count), names(8), ts=first + np.arange(count), backfill=backfill)
         status = client.status(key)
         assert status.is_muted == status.is_frozen
         return status.is_muted
@@ -81,7 +102,14 @@ def test_a_wrong_stamp_makes_a_span_neither_longer_nor_shorter(client, key, send
 
 def test_a_real_pause_counts_against_a_span(client, key, send):
     send(START, 100), client.mute(key, "4h"), client.freeze(key, "4h")
-    assert [send(START + 3 * 3600, 5), send(START + 5 * 3600, 2)] == [True, False]
+    assert [send(START + 3 * 3600, 20), send(START + 5 * 3600, 20)] == [True, False]
+
+
+def test_neither_a_pause_before_a_span_nor_a_backfill_counts_against_it(client, key, send):
+    send(START, 100), send(START + 86400, 1), client.mute(key, "600s"), client.freeze(key, "600s")
+    live = START + 86401
+    assert send(live, 100) and send(START - 9000, 5000, backfill=True) and send(live + 100, 100)
+    assert send(live + 200, 1000, backfill=True) and send(live + 9000, 300) and not send(live + 9300, 200)
 
 
 def test_a_span_ends_by_the_wall_clock_if_its_key_stays_quiet_through_a_restart(tmp_path):

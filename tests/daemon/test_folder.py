@@ -103,6 +103,19 @@ def test_a_deletion_that_was_cut_short_is_finished_in_backups_and_after_a_restar
             assert client.export_model("pump") == expected
 
 
+def test_neither_a_reader_nor_a_damaged_old_entry_holds_a_deletion_up(tmp_path):
+    rows = healthy(900)
+    with closing(Database(tmp_path)) as database, closing(sqlite3.connect(tmp_path / "state.db")) as reader:
+        maintenance = Maintenance(engine := open_engine(database))
+        engine.prepare("pump"), engine.apply(samples("pump", rows)), engine.commit(), maintenance.finish()
+        database.write("UPDATE journal SET data = substr(data, 1, 99)"), database.commit()
+        reader.execute("BEGIN"), reader.execute("SELECT * FROM meta").fetchall()
+        engine.delete("pump"), engine.commit(), maintenance.erase(60)
+        assert engine.is_erasing and not maintenance.is_busy
+        reader.rollback(), maintenance.finish()
+        assert not engine.is_erasing and not readings_in(tmp_path, rows)
+
+
 def test_a_lock_is_not_called_a_full_disk(tmp_path):
     with (
         child.serve(tmp_path / "state") as daemon,

@@ -10,7 +10,7 @@ from plant import START
 
 def assemble(readings, interval):
     assembler = LiveAssembler(interval, 3600.0)
-    samples = [sample for reading in readings for sample in assembler.hear("key", *reading, False)]
+    samples = [sample for reading in readings for sample in assembler.hear("key", *reading, 0.0)]
     return samples + assembler.finish()
 
 
@@ -41,3 +41,19 @@ def test_a_tag_whose_clock_is_behind_joins_the_others_samples():
     readings = [(name, START + i - lag, float(i), True) for i in range(100) for name, lag in (("a", 0), ("b", 7200))]
     for interval in (None, 1.0):
         assert [sample.x for sample in assemble(readings, interval)] == [{"a": i, "b": i} for i in range(100)]
+
+
+def test_a_tag_whose_clock_is_ahead_fills_no_interval_twice():
+    readings = [
+        (name, START + i + lead, 1.0, True)
+        for i in range(100)
+        for name, lead in (("a", 0), ("b", 30))[: 2 - bool(i % 5)]
+    ]
+    assert len(assemble(readings, 1.0)) <= 100 + 130
+
+
+@pytest.mark.parametrize(("outage", "expected"), [(0.0, 10), (20.0, 30), (3600.0, 200)])
+def test_queued_readings_with_no_time_make_up_only_the_intervals_that_were_missed(outage, expected):
+    assembler = LiveAssembler(1.0, 3600.0)
+    samples = [each for i in range(1, 201) for each in assembler.hear("key", "a", START + i / 20, i, False, outage)]
+    assert len(samples + assembler.finish()) == pytest.approx(expected, abs=1)

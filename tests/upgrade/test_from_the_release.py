@@ -184,6 +184,28 @@ database.Database(pathlib.Path(sys.argv[1]))
     assert 8 <= step < 19
 
 
+def test_a_journalled_span_ends_and_a_teaching_that_no_key_has_is_passed(release, tmp_path):
+    code = """
+import sys, pathlib
+from grbf_client import Client
+from grbf_service.server import child
+from plant import Machine
+with child.serve(pathlib.Path(sys.argv[1])) as daemon, Client(daemon.address) as client:
+    client.publish("a", {"f0": 0.0}, ts=0)
+    for key in "ab":
+        Machine(client, key), client.label("leak", key=key, samples=(5, 50))
+    client.reanneal("b"), client.mute("a", "1h"), client.freeze("a", "1h"), daemon.process.kill()
+"""
+    release.run(code, tmp_path / "state")
+    with child.serve(tmp_path / "state") as daemon, Client(daemon.address) as client:
+        assert [client.undo().keys, client.undo().keys] == [[], ["a"]]
+        pump = Machine(client, "a", warm=False)
+        pump.sent = 2200
+        for count, holds in ((3500, True), (200, False)):
+            pump.run(count)
+            assert client.status("a").is_muted == client.status("a").is_frozen == holds
+
+
 def test_a_replays_folder_keeps_its_settings(release, tmp_path):
     pd.DataFrame(healthy(500), columns=names(8)).assign(time=START + np.arange(500)).to_csv(tmp_path / "pump.csv")
     arguments = "replay", tmp_path / "pump.csv", "--warm-up", "30d", "--state", tmp_path / "state"

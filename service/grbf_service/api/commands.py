@@ -128,9 +128,9 @@ def _change(engine: DurableEngine, key: str, action: str, span: float) -> messag
     until = stream.clock.now + engine.heartbeats.quiet_for(key) + span if stream.state.samples else math.inf
     change = {
         "end-warm-up": messages.EndWarmUp(key),
-        "mute": messages.Mute(key, until),
+        "mute": messages.Mute(key, until, is_on_clock=True),
         "unmute": messages.Mute(key, -math.inf),
-        "freeze": messages.Freeze(key, until),
+        "freeze": messages.Freeze(key, until, is_on_clock=True),
         "unfreeze": messages.Freeze(key, -math.inf),
         "reanneal": messages.Reanneal(key),
     }.get(action)

@@ -20,16 +20,21 @@ def relay(engine: DurableEngine, ingest: Ingest, request: Relay, now: float) -> 
         raise ServiceError(f"there is no source {name!r}: claim it first", "unknown")
     elif sources.by_name[name].holder != request.holder:
         raise ServiceError(f"another relay has taken over {name!r}", "forbidden")
+    source = sources.by_name[name]
+    if request.is_new_session:
+        sources.drop_receipts(name)
+    if request.listened or source.listened_at > now:
+        source.listened_at = now
     assembler = LiveAssembler(request.interval, request.max_age, sources.held(name))
     deliveries = _first_deliveries(engine, request)
     samples, keys = assembler.listen(request.listened) if request.listened else ([], set())
     for delivery in deliveries:
-        samples += _hear(assembler, delivery, keys, engine.most_keys)
+        samples += _hear(assembler, delivery, keys, engine.most_keys, now - source.listened_at)
     if request.is_last:
         samples += assembler.complete()
     keys.update(sample.key for sample in samples)
     if request.note is not None:
-        sources.by_name[name].note = request.note
+        source.note = request.note
     if request.claim or keys or deliveries or request.note is not None:
         sources.write(name, keys, [delivery.receipt for delivery in deliveries if delivery.receipt])
     problems = dict.fromkeys(assembler.oddities)
@@ -44,17 +49,17 @@ def relay(engine: DurableEngine, ingest: Ingest, request: Relay, now: float) -> 
 
 
 def _first_deliveries(engine: DurableEngine, request: Relay) -> list[Delivery]:
-    if not any(delivery.is_repeat for delivery in request.deliveries):
-        return request.deliveries
-    receipts, first = engine.sources.receipts(request.source), []
+    """Without a stamp, only the broker can tell a redelivery from the same value under a reused packet number."""
+    stored, new, first = engine.sources.receipts(request.source), set(), []
     for delivery in request.deliveries:
-        if not (delivery.is_repeat and delivery.receipt and delivery.receipt in receipts):
-            receipts.add(delivery.receipt)
+        is_known = delivery.receipt and (delivery.receipt in stored or delivery.receipt in new)
+        if not (is_known and (delivery.is_repeat or delivery.is_stamped)):
+            new.add(delivery.receipt)
             first.append(delivery)
     return first
 
 
-def _hear(assembler: LiveAssembler, delivery: Delivery, keys: set[str], most_keys: int) -> list[Sample]:
+def _hear(assembler: LiveAssembler, delivery: Delivery, keys: set[str], most_keys: int, outage: float) -> list[Sample]:
     """Adds the keys that it touches to `keys`."""
     samples = []
     for key, feature, value in delivery.readings:
@@ -65,5 +70,7 @@ def _hear(assembler: LiveAssembler, delivery: Delivery, keys: set[str], most_key
         if delivery.is_retained:
             assembler.remember(key, feature, delivery.time if delivery.is_stamped else None, value)
         else:
-            samples += assembler.hear(key, feature, delivery.time, value, delivery.is_stamped, delivery.is_queued)
+            samples += assembler.hear(
+                key, feature, delivery.time, value, delivery.is_stamped, outage * delivery.is_queued
+            )
     return samples

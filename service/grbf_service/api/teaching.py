@@ -46,6 +46,8 @@ def undo(engine: DurableEngine, number: int | None) -> Done:
         raise ServiceError(f"there is no teaching {number or 'to undo'}: `grbf status KEY` lists them", "unknown")
     models = {key: engine.prepare(key).model for key in holders if key in engine.keys}
     keys = [key for key, model in models.items() if wanted in model.teachings]
+    for key in set(holders) - set(keys):  # format 1 also listed the keys that had lost it
+        engine.taught.update(key, models[key].teachings if key in models else ())
     for key in keys:
         group = models[key].teachings[wanted].group
         engine.apply(messages.Undo(key, wanted))

@@ -54,12 +54,17 @@ class EndWarmUp(Message):
     pass
 
 
-class Mute(Message):
-    until: float  # on the key's clock
-
-
-class Freeze(Message):
+class Span(Message):
     until: float
+    is_on_clock: bool = False  # the key's. Otherwise `until` is a stamp, as in journals of format 1
+
+
+class Mute(Span):
+    pass
+
+
+class Freeze(Span):
+    pass
 
 
 class Reanneal(Message):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from grbf_service.engine import episodes as alerts
-from grbf_service.engine import messages, snapshot, tuning
+from grbf_service.engine import format1, messages, snapshot, tuning
 from grbf_service.engine.episodes import Moment
 from grbf_service.engine.lifecycle import Cause
 from grbf_service.engine.stream import Stream
@@ -42,10 +42,10 @@ def apply(stream: Stream, message: messages.Message, now: Moment) -> None:
             episodes.close(now)
             stream.model.end_warm_up()
         case messages.Mute():
-            stream.state.muted_until = message.until
+            stream.state.muted_until = _begin_span(stream, message)
             episodes.refresh(stream.now(now.events))
         case messages.Freeze():
-            stream.state.gate.frozen_until = message.until
+            stream.state.gate.frozen_until = _begin_span(stream, message)
         case messages.Reanneal():
             _replace(stream, StreamModel(tuning.of(stream.settings)), now)
         case messages.Restore():
@@ -55,6 +55,14 @@ def apply(stream: Stream, message: messages.Message, now: Moment) -> None:
             episodes.groups = restored.state.episodes.groups
         case messages.Resume():
             _resume(stream, message.alerts, now)
+
+
+def _begin_span(stream: Stream, span: messages.Span) -> float:
+    """Returns its end on the key's clock. A pause that came before it must not count against it."""
+    stream.clock.forget_pause()
+    if span.is_on_clock or (latest := stream.state.latest) is None:
+        return span.until
+    return format1.end_of_span(span.until, latest) - latest + stream.clock.now
 
 
 def _teach(stream: Stream, message: messages.Teach, now: Moment) -> None:

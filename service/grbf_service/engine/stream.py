@@ -79,9 +79,13 @@ class Stream:
             stamps = np.frombuffer(bytearray(samples.times), "<f8")
         is_plain = samples.features is None and labels is None and len(values) <= MOST_ROWS
         starts = {0: []} if is_plain else model.stretches(names, values, labels)
+        times = (
+            self._cross_backfill(stamps, samples)
+            if samples.backfill or state.is_backfill
+            else self.clock.advance(stamps)
+        )
         state.is_timed = samples.times is not None
         state.is_backfill = samples.backfill
-        times = self.clock.advance(stamps)
         if times.item(NOW, 0) < state.muted_until <= times.item(NOW, -1):
             starts.setdefault(int(np.searchsorted(times[NOW], state.muted_until)), [])
         elif is_plain:
@@ -103,6 +107,19 @@ class Stream:
 
     def now(self, events: list[Alert]) -> Moment:
         return self._moment(self.state.samples, self.state.latest or 0.0, self.clock.now, events)
+
+    def _cross_backfill(self, stamps: Doubles, samples: Samples) -> Doubles:
+        """Advance the clock. Old samples, and the gap from them to the first live one, use up no mute or freeze."""
+        state, clock, before = self.state, self.clock, self.clock.now
+        count = len(stamps) if samples.backfill else 1
+        uncounted = clock.advance(stamps[:count])
+        if not samples.backfill:
+            clock.forget_pause()
+        if state.samples and state.muted_until > before:
+            state.muted_until += clock.now - before
+        if state.samples and state.gate.frozen_until > before:
+            state.gate.frozen_until += clock.now - before
+        return np.hstack([uncounted, clock.advance(stamps[count:])])
 
     def _run(
         self,

@@ -26,7 +26,9 @@ class Held(msgspec.Struct):
     sent: float = -math.inf
     values: dict[str, tuple[float, float]] = {}  # each with the time that it was read
     unsent: dict[str, None] = {}  # the features whose readings are in no sample yet
+    filled: float = -math.inf  # the time of the last sample that had nothing but held values
     clock: float = -math.inf  # for a live key: its last stamp, and the seconds that have been listened for since
+    missed: float | None = None  # while its queued readings come in: the intervals of the outage still to be made up
 
 
 class Assembler:
@@ -40,6 +42,7 @@ class Assembler:
         if interval is not None and interval < 1e-3:
             raise ServiceError("the interval must be a millisecond or more")
         self._interval, self._max_age = interval, max_age
+        self._longest_fill = max(LONGEST_FILL, 10 * (interval or 0.0))
         self.held = {} if held is None else held
         self.oddities: Counter[str] = Counter()
 
@@ -85,8 +88,10 @@ class Assembler:
         while held.due < end:
             oldest, newest = held.due - self._max_age, held.due + self._max_age
             x = {name: v for name, (v, time) in held.values.items() if oldest <= time <= newest or name in held.unsent}
-            if x:
+            is_filled = not held.unsent and held.filled - self._longest_fill <= held.due <= held.filled
+            if x and not is_filled:  # which it is once more if a tag's clock is ahead of the others'
                 samples.append(Sample(key, held.due, x))
+                held.filled = held.filled if held.unsent else held.due
                 held.sent = held.due
                 held.unsent.clear()
             held.due = (round(held.due / self._interval) + 1) * self._interval if x and self._interval else math.inf
@@ -96,16 +101,18 @@ class Assembler:
 class LiveAssembler(Assembler):
     """For readings as they arrive, whose stamps may be wrong. Only an `interval` lets one replace another unsent."""
 
-    def hear(
-        self, key: str, feature: str, time: float, value: float, is_stamped: bool, is_queued: bool
-    ) -> list[Sample]:
-        """`time` is the reading's arrival unless it `is_stamped`. One that `is_queued` arrived late."""
+    def hear(self, key: str, feature: str, time: float, value: float, is_stamped: bool, outage: float) -> list[Sample]:
+        """`time` is the reading's arrival unless it `is_stamped`. It may have been queued for `outage` seconds."""
         held = self._of(key)
-        if is_stamped and held.values.get(feature) == (value, time):  # its sender has sent it again
-            return []
         if not (is_stamped or self._interval):
             time = float(int(time) + 1)  # so that those of one second make one sample
-        samples = self._cut(key, held) if self._breaks(held, feature, time, is_stamped, is_queued) else []
+        if is_stamped or not (outage and self._interval):
+            held.missed = None
+        elif held.missed is None:
+            held.missed = outage // self._interval
+        samples = self._cut(key, held) if self._breaks(held, feature, time) else []
+        if samples and held.missed:
+            held.missed -= 1
         if not held.unsent:
             held.values |= {name: (v, time) for name, (v, read) in held.values.items() if read == math.inf}
         samples += self.add(key, feature, time, value)
@@ -113,9 +120,10 @@ class LiveAssembler(Assembler):
         return samples
 
     def remember(self, key: str, feature: str, time: float | None, value: float) -> None:
-        """Hold an old value for a feature that has none. With no time, it is as old as the key's next reading."""
+        """Hold an old value, unless the feature has a later one. With no time, it is as old as the next reading."""
         held = self._of(key)
-        if feature not in held.values and self._has_room(held, feature):
+        is_later = feature not in held.values or (time is not None and time > held.values[feature][1])
+        if is_later and feature not in held.unsent and self._has_room(held, feature):
             held.values[feature] = value, time if time is not None else held.clock if held.unsent else math.inf
 
     def listen(self, seconds: float) -> tuple[list[Sample], set[str]]:
@@ -135,15 +143,15 @@ class LiveAssembler(Assembler):
         whole = [(key, held) for key, held in self.held.items() if len(held.unsent) == len(held.values)]
         return [sample for key, held in whole for sample in self._cut(key, held)]
 
-    def _breaks(self, held: Held, feature: str, time: float, is_stamped: bool, is_queued: bool) -> bool:
+    def _breaks(self, held: Held, feature: str, time: float) -> bool:
         """Whether the reading cannot carry on from the samples before it."""
         if not self._interval:
             return feature in held.unsent
         if time > held.due:  # the gap is an outage or a wrong stamp, or `listen` would have filled it
-            return time > held.due + (GRACE if is_queued and not is_stamped else max(LONGEST_FILL, 10 * self._interval))
+            return time > held.due + (self._longest_fill if held.missed is None else GRACE)
         if feature not in held.unsent:
             return False
-        if not is_stamped and is_queued:
+        if held.missed:  # queued readings with no time get a sample each, for as many intervals as they missed
             return True
         is_behind = time < held.due - self._interval - GRACE
         return is_behind and self._slot(time) != self._slot(held.values[feature][1])

@@ -90,10 +90,10 @@ class Runner:
         believed = np.minimum(times, np.append(times[1:], times[-1]))
         for part in taken:
             is_trusted = np.concatenate([scored.clock[IS_TRUSTED] for scored in part.scored])
-            if not is_trusted.all():  # a jump of years counts only if the key's stamps stay there
-                places = np.arange(len(times))[part.places]
-                for row in np.flatnonzero(is_trusted == 0).tolist():
-                    believed[places[row]] = times[places[row : row + PROBATION]].min()
+            if not is_trusted.all():  # a jump counts only if the key's stamps stay there
+                own = np.pad(times[part.places], (0, PROBATION - 1), "edge")
+                least_ahead = np.lib.stride_tricks.sliding_window_view(own, PROBATION).min(axis=1)
+                believed[part.places] = np.minimum(believed[part.places], np.where(is_trusted, np.inf, least_ahead))
         clock = np.maximum.accumulate(np.maximum(believed, self.heartbeats.now))
         ticks, keys = clock // TICK, chunk.key_numbers
         samples = np.empty(len(keys), np.int64)

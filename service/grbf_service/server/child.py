@@ -49,10 +49,12 @@ def free_ports(count: int = 3) -> int:
 
 @contextlib.contextmanager
 def serve(state: Path, *flags: str, port: int | None = None) -> Iterator[Child]:
-    """Yields once the daemon is ready, and stops it afterwards. The user's GRBF_ variables do not reach it."""
+    """Yields once the daemon is ready, and stops it afterwards. The user's settings do not reach it."""
     port, log = port or free_ports(), state.with_suffix(".log")
     command = [sys.executable, "-m", "grbf_service", "serve", "--state", str(state), "--port", str(port), *flags]
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("GRBF_")}
+    environment = {
+        name: value for name, value in os.environ.items() if name == "GRBF_TOKEN_DIR" or not name.startswith("GRBF_")
+    }
     with log.open("ab") as output, subprocess.Popen(command, stdout=output, stderr=output, env=environment) as process:
         child, deadline = Child(process, port, log), time.monotonic() + START_WITHIN
         try:

@@ -129,7 +129,7 @@ class Daemon:
                 self._tick(started)
             alerts, is_loaded = self._engine.stage(), was_cut_short and bool(self._sockets.wait(0))
             turn = outbox.hold(self._dispatcher, started, count, replies, alerts)
-            if self._engine.is_erasing and not self._dispatcher.problem:
+            if self._maintenance.must_erase and not self._dispatcher.problem:
                 self._maintenance.erase(MAINTENANCE_LOADED if self._was_erasing else ERASING)
             self._was_erasing = self._engine.is_erasing
             self._commit(turn, is_loaded)

@@ -1,9 +1,9 @@
 """The token that makes the daemon's own user an operator. It is new at each start, so a stale one is worth nothing."""
 
 import contextlib
-import os
+import errno
 import secrets
-import stat
+from pathlib import Path
 
 from grbf_client import tokens
 from grbf_service.errors import ServiceError
@@ -17,7 +17,8 @@ class TokenFile:
 
     def __init__(self, host: str, port: int) -> None:
         self.token = secrets.token_hex(16)
-        self._paths = [tokens.folder() / tokens.name(name, port) for name in _REACHED_AT.get(host, [host])]
+        self._names = [tokens.name(name, port) for name in _REACHED_AT.get(host, [host])]
+        self._paths: list[Path] = []
         self._write()
 
     def keep(self) -> None:
@@ -32,15 +33,16 @@ class TokenFile:
                 path.unlink()
 
     def _write(self) -> None:
-        folder = self._paths[0].parent
-        advice = "set GRBF_TOKEN_DIR to a folder of your own, for the daemon and its commands"
-        try:
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            facts = folder.lstat()
-            if facts.st_uid != os.geteuid() or not stat.S_ISDIR(facts.st_mode) or facts.st_mode & 0o022:
-                raise ServiceError(f"another user could change {folder}, where the operator's token belongs: {advice}")
-            for path in self._paths:
-                path.unlink(missing_ok=True)
-                write_private(path, self.token.encode())
-        except OSError as error:
-            raise ServiceError(f"cannot write the operator's token in {folder} ({error.strerror}): {advice}") from None
+        for folder in tokens.folders():
+            try:
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                if not tokens.is_private(folder):
+                    raise PermissionError(errno.EPERM, "another user could change it")
+                self._paths = [folder / name for name in self._names]
+                for path in self._paths:
+                    path.unlink(missing_ok=True)
+                    write_private(path, self.token.encode())
+                return
+            except OSError as error:
+                problem = f"cannot write the operator's token in {folder} ({error.strerror})"
+        raise ServiceError(f"{problem}: set GRBF_TOKEN_DIR to a folder of your own, for the daemon and its commands")

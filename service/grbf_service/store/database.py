@@ -13,7 +13,7 @@ from typing import Any
 from grbf_service.errors import ServiceError, StorageError
 from grbf_service.private import write_private
 from grbf_service.store import layout
-from grbf_service.store.connection import Connection
+from grbf_service.store.connection import LOCK_PATIENCE, Connection
 from grbf_service.store.folder import Folder
 from grbf_service.store.layout import FILE, FORMAT
 from grbf_service.store.migrations import migrate
@@ -103,7 +103,11 @@ class Database(Connection):
     def empty_log(self) -> bool:
         """Commit, and empty SQLite's own log, which has older copies of pages. False if a reader still needs them."""
         self.commit()
-        return not self.read("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]
+        self.read("PRAGMA busy_timeout = 0")
+        try:
+            return not self.read("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]
+        finally:
+            self.read(f"PRAGMA busy_timeout = {1000 * LOCK_PATIENCE:.0f}")
 
     def has_room(self) -> bool:
         try:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from grbf_service.engine.messages import Delete, Message
 from grbf_service.store.connection import Connection
-from grbf_service.store.journal import read_entries, write_entry
+from grbf_service.store.journal import DamagedEntryError, positions, read_entry, write_entry
 
 PAGES = 128  # given back in one step
 
@@ -25,15 +25,24 @@ def steps(connection: Connection) -> Iterator[None]:
     """Oldest entries first, so that what is left of a key's messages never begins with its creation."""
     if not (deleted := due(connection)):
         return
-    for position, entry in read_entries(connection, 0, max(deleted.values())):
-        if len(kept := _without(entry, position, deleted)) < len(entry):
-            connection.write("DELETE FROM journal WHERE position = ?", position)
-            write_entry(connection, position, kept)
+    for position in positions(connection, 0, max(deleted.values())):
+        _clear(connection, position, deleted)
         yield
     while connection.free_pages():
         connection.give_back(PAGES)
         yield
     connection.put("erasing", {key: at for key, at in due(connection).items() if deleted.get(key) != at})
+
+
+def _clear(connection: Connection, position: int, deleted: dict[str, int]) -> None:
+    try:
+        entry = read_entry(connection, position)
+    except DamagedEntryError:  # it may hold anything; and whatever needs it must still find it damaged
+        connection.write("UPDATE journal SET data = x'' WHERE position = ?", position)
+        return
+    if len(kept := _without(entry, position, deleted)) < len(entry):
+        connection.write("DELETE FROM journal WHERE position = ?", position)
+        write_entry(connection, position, kept)
 
 
 def _without(entry: Sequence[Message], position: int, deleted: dict[str, int]) -> list[Message]:

@@ -18,6 +18,10 @@ PRUNED_BYTES = 1 << 20
 _decode = msgspec.msgpack.Decoder(list[AnyMessage]).decode
 
 
+class DamagedEntryError(ServiceError):
+    pass
+
+
 class Journal:
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -47,15 +51,24 @@ class Journal:
 
 
 def read_entries(connection: Connection, after: int, until: int) -> Iterator[tuple[int, Sequence[Message]]]:
-    query = "SELECT position, data FROM journal WHERE position > ? AND position <= ? ORDER BY position LIMIT 1"
+    for position in positions(connection, after, until):
+        yield position, read_entry(connection, position)
+
+
+def positions(connection: Connection, after: int, until: int) -> Iterator[int]:
+    """Each is looked up when it is wanted, so entries may go meanwhile."""
+    query = "SELECT position FROM journal WHERE position > ? AND position <= ? ORDER BY position LIMIT 1"
     while rows := connection.read(query, after, until):
-        ((after, data),) = rows
-        try:
-            entry = _decode(envelope.unseal(connection.join(f"journal/{after}", data))[1])
-        except (StateError, msgspec.DecodeError) as error:
-            where = f"entry {after} of the journal in {connection.path}"
-            raise ServiceError(f"{where} cannot be read ({error}): restore a backup", "damaged") from None
-        yield after, entry
+        yield (after := rows[0][0])
+
+
+def read_entry(connection: Connection, position: int) -> Sequence[Message]:
+    ((first,),) = connection.read("SELECT data FROM journal WHERE position = ?", position)
+    try:
+        return _decode(envelope.unseal(connection.join(f"journal/{position}", first))[1])
+    except (StateError, msgspec.DecodeError) as error:
+        where = f"entry {position} of the journal in {connection.path}"
+        raise DamagedEntryError(f"{where} cannot be read ({error}): restore a backup", "damaged") from None
 
 
 def write_entry(connection: Connection, position: int, messages: list[Message]) -> int:

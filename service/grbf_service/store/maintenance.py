@@ -19,6 +19,7 @@ LEAST_JOURNAL = 64 << 20  # bytes of journal before a round of snapshots; or the
 MOST_WAITING = 32 << 20  # bytes of history in memory
 ROUND_EVERY = 3600.0  # seconds
 SWEEP_EVERY = 10.0
+ERASE_AGAIN = 1.0  # seconds, while a reader such as a backup still needs what was deleted
 IDLE = 900.0  # seconds after which a key leaves memory
 MEMORY = 4 << 30  # bytes of models, past which the least recently used leave
 OVERHEAD = 48 << 10  # bytes of Python objects around a key's arrays
@@ -30,6 +31,7 @@ class Maintenance:
         self._engine, self._memory = engine, memory
         self._doing: Iterator[float] | None = None
         self._erasing: Iterator[None] | None = None
+        self._erase_at = 0.0
         self._slice = math.inf  # seconds that one transaction may spend on pruning
         self._round_at = self._swept_at = time.monotonic()
         self._journal_limit = LEAST_JOURNAL
@@ -37,7 +39,11 @@ class Maintenance:
 
     @property
     def is_busy(self) -> bool:
-        return self._doing is not None or self._engine.is_erasing
+        return self._doing is not None or self.must_erase
+
+    @property
+    def must_erase(self) -> bool:
+        return self._engine.is_erasing and time.monotonic() >= self._erase_at
 
     @property
     def is_behind(self) -> bool:
@@ -61,6 +67,7 @@ class Maintenance:
             self._erasing = None
             if not erasure.due(engine.database):
                 engine.is_erasing = not engine.database.empty_log()
+                self._erase_at = time.monotonic() + ERASE_AGAIN * engine.is_erasing
 
     def catch_up(self) -> None:
         """`work` on this thread, until nothing is left."""

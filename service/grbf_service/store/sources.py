@@ -1,5 +1,8 @@
 """What relays have handed over: the readings that wait to become samples, and receipts for the latest messages."""
 
+import math
+from collections import OrderedDict
+
 import msgspec
 
 from grbf_service.errors import ServiceError
@@ -15,12 +18,14 @@ class Source(msgspec.Struct):
     holder: str = ""
     note: bytes = b""
     receipts: int = 0  # ever
+    listened_at: float = math.inf  # when the relay last knew that it was missing nothing, in seconds since 1970
 
 
 class Sources:
     def __init__(self, database: Database) -> None:
         self._database = database
         self.by_name = {name: database.decode(data, Source) for name, data in database.read("SELECT * FROM sources")}
+        self._receipts: dict[str, OrderedDict[bytes, None]] = {}
         self._held: dict[str, dict[str, Held]] = {}
 
     def claim(self, name: str, holder: str) -> None:
@@ -35,9 +40,17 @@ class Sources:
             self._held[name] = {key: self._database.decode(data, Held) for key, data in rows}
         return self._held[name]
 
-    def receipts(self, name: str) -> set[bytes]:
-        rows = self._database.read("SELECT data FROM receipts WHERE source = ?", name)
-        return {receipt for (data,) in rows for receipt in self._database.decode(data, list[bytes])}
+    def receipts(self, name: str) -> OrderedDict[bytes, None]:
+        """The latest, oldest first."""
+        if name not in self._receipts:
+            rows = self._database.read("SELECT data FROM receipts WHERE source = ? ORDER BY last", name)
+            stored = [receipt for (data,) in rows for receipt in self._database.decode(data, list[bytes])]
+            self._receipts[name] = OrderedDict.fromkeys(stored[-KEPT_RECEIPTS:])
+        return self._receipts[name]
+
+    def drop_receipts(self, name: str) -> None:
+        self._receipts[name] = OrderedDict()
+        self._database.write("DELETE FROM receipts WHERE source = ?", name)
 
     def write(self, name: str, keys: set[str], receipts: list[bytes]) -> None:
         """Store the source, what it holds for these keys, and new receipts."""
@@ -47,6 +60,12 @@ class Sources:
         rows = [(name, key, encode(self._held[name][key])) for key in keys]
         database.defer(database.write_many, "REPLACE INTO held VALUES (?, ?, ?)", rows)
         if receipts:
+            latest = self.receipts(name)
+            for receipt in receipts:
+                latest[receipt] = None
+                latest.move_to_end(receipt)
+            while len(latest) > KEPT_RECEIPTS:
+                latest.popitem(last=False)
             stale = source.receipts - KEPT_RECEIPTS
             database.defer(database.write, "DELETE FROM receipts WHERE source = ? AND last < ?", name, stale)
             database.defer(

@@ -12,6 +12,7 @@ import uuid
 from collections import deque
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -32,6 +33,7 @@ from grbf_wire.requests import Delivery, GetLog, GetSources, Relay
 MOST_READINGS = 8192  # in one request to the daemon, but for its last message's
 PAUSE = 0.25  # seconds without a message, after which nothing is left queued; and between looks at the alerts
 LONGEST_BACKLOG = 10.0  # seconds after a reconnection or a hold-up for which messages count as queued
+FLOOD = 100  # messages at once, which show that more are queued behind them
 PATIENCE = 2.0  # seconds that a stopping bridge waits for the daemon, or the broker
 
 Answer = TypeVar("Answer")
@@ -46,13 +48,14 @@ class Bridge:
         self._timing: dict[str, Any] = {"max_age": config.seconds(tagging.max_age)}
         if tagging.interval:
             self._timing["interval"] = config.seconds(tagging.interval)
-        self._daemon = Channel(to["address"], to["credentials"], PATIENCE)
+        self._daemon = Channel(to["address"], to["credentials"], to["timeout"] or PATIENCE)
         self._holder = uuid.uuid4().hex
         self._is_stopping = False
         self._complaints = 0
         self._taken: list[Message] = []  # from the inbox, and not yet on the daemon's disk
         self._passing: deque[tuple[int, int | None]] = deque()  # each alert's offset, and its message's number
         self._backlog_until = self._look_at = 0.0
+        self._new_sessions = 0  # that the daemon has been told of
 
     def stop(self) -> None:
         self._is_stopping = True
@@ -60,25 +63,31 @@ class Bridge:
     def run(self) -> None:
         with closing(self._daemon):
             try:
-                stale = self._claim()
+                self._claim()
             except Unavailable:  # stopped while it waited
                 return
-            with closing(Broker(self._options, self._session.client_id, stale)) as self._broker:
+            with closing(Broker(self._options, self._session.client_id, self._session.stale_filters)) as self._broker:
                 try:
                     self._relay_until_stopped()
                     self._wind_up()
                 except Unavailable as error:
                     self._check_nothing_is_lost(error)
 
-    def _claim(self) -> list[str]:
-        """Take over a session. Returns the filters that it no longer needs."""
+    def _claim(self, kept: session.Session | None = None) -> None:
+        """Take over a session. `kept` is the one in use, if the daemon has come back with other state."""
         notes = self._patiently(self._daemon.ask, GetSources).notes
         log = self._patiently(self._daemon.ask, GetLog, 2**62)
-        self._session = session.choose(self._options, notes, log.log, log.latest)
-        stale = [text for text in self._session.filters if text not in self._options.topics]
-        self._session.filters = [*self._options.topics, *stale]
-        self._relay(claim=True, note=msgspec.msgpack.encode(self._session))
-        return stale
+        if kept:
+            found = session.choose(replace(self._options, client_id=kept.client_id), notes, log.log, 0)
+            found.is_named = kept.is_named
+        else:
+            found = session.choose(self._options, notes, log.log, log.latest)
+        self._was_used = bool(found.filters)
+        found.stale_filters = sorted({*found.filters, *found.stale_filters} - {*self._options.topics})
+        found.filters = list(self._options.topics)
+        self._session, self._alert_log = found, log.log
+        self._passing.clear()
+        self._relay(claim=True, note=msgspec.msgpack.encode(found))
 
     def _relay_until_stopped(self) -> None:
         broker, connections, before = self._broker, 0, time.monotonic()
@@ -94,11 +103,20 @@ class Bridge:
             self._hand_over(deliveries, listened=listened, is_last=not broker.is_connected)
             if not deliveries and broker.is_connected and broker.connections == connections:
                 self._backlog_until = 0.0
+            elif len(deliveries) >= 5 * FLOOD and not is_listening:
+                self._backlog_until = now + LONGEST_BACKLOG
             before = now
             if now >= self._look_at:
                 self._pass_on_alerts()
 
     def _wind_up(self) -> None:
+        deadline = time.monotonic() + LONGEST_BACKLOG
+        while time.monotonic() < deadline:  # a broker forgets what it has sent at QoS 0, read or not
+            time.sleep(PAUSE if self._broker.inbox.qsize() < FLOOD else 0.0)
+            deliveries = self._take(0.0)
+            self._hand_over(deliveries)
+            if sum(not delivery.receipt for delivery in deliveries) < FLOOD:
+                break
         self._broker.stop_taking()
         while not self._broker.inbox.empty():
             self._hand_over(self._take(0.0))
@@ -121,12 +139,16 @@ class Bridge:
             while readings < MOST_READINGS:
                 self._taken.append(message := self._broker.inbox.get(timeout=0 if self._taken else seconds))
                 delivery = self._decoder.delivery(message, is_queued)
-                deliveries += [delivery] if delivery else []
-                readings += max(len(delivery.readings), 1) if delivery else 1
+                deliveries.append(delivery)
+                readings += max(len(delivery.readings), 1)
         return deliveries
 
     def _hand_over(self, deliveries: list[Delivery], **more: Any) -> None:
-        self._relay(deliveries=deliveries, **more)
+        if is_new := self._broker.new_sessions != self._new_sessions:
+            if self._was_used or self._new_sessions:
+                _log.error("the broker has lost the bridge's session, and any messages in it: turn its persistence on")
+            self._new_sessions = self._broker.new_sessions
+        self._relay(deliveries=deliveries, is_new_session=is_new, **more)
         self._broker.acknowledge(self._taken)
         self._taken = []
 
@@ -136,28 +158,30 @@ class Bridge:
         try:
             self._patiently(self._daemon.flush)
         except Refused as error:
-            if error.cause == "forbidden":
-                raise ServiceError("another bridge has taken over this one's topics, or its --client-id") from None
-            if error.cause != "unknown" or fields.get("claim"):
+            if error.cause not in ("forbidden", "unknown") or fields.get("claim"):
                 raise
-            self._session.offset = 0  # the daemon has a new state folder
-            self._passing.clear()
-            self._relay(**fields | {"claim": True, "note": msgspec.msgpack.encode(self._session)})
+            if self._patiently(self._daemon.ask, GetLog, 2**62).log == self._alert_log:
+                raise ServiceError("another bridge has taken over this one's topics, or its --client-id") from None
+            self._claim(self._session)
+            self._relay(**fields | {"note": None})
         while self._daemon.problems:
             self._complain(self._daemon.problems.pop())
 
     def _pass_on_alerts(self) -> bool:
         """Note how far the broker has got, and give it the next page. Returns whether any are on their way."""
         state, passing = self._session, self._passing
-        noted = state.offset, state.filters
+        noted = state.offset, state.stale_filters
         if self._broker.is_subscribed:
-            state.filters = list(self._options.topics)
+            state.stale_filters = []
         while passing and self._broker.has_delivered(passing[0][1]):
             state.offset = passing.popleft()[0]
-        if not passing and self._broker.is_connected:
-            page = self._patiently(self._daemon.ask, GetLog, state.offset)
+        page = self._patiently(self._daemon.ask, GetLog, 2**62 if passing else state.offset)
+        if page.log != self._alert_log:  # a backup has been restored, whose offsets are its own
+            self._claim(state)
+            return True
+        if self._broker.is_connected:
             passing.extend((alert.offset, self._publish(alert)) for alert in page.alerts)
-        if noted != (state.offset, state.filters):
+        if noted != (state.offset, state.stale_filters):
             self._relay(note=msgspec.msgpack.encode(state))
         self._look_at = 0.0 if passing else time.monotonic() + PAUSE
         return bool(passing)
@@ -179,7 +203,7 @@ class Bridge:
                 if self._is_stopping:
                     raise
                 if not has_warned:
-                    _log.warning("%s; the broker holds the messages meanwhile", error)
+                    _log.warning("%s; the broker holds the messages meanwhile, up to its limit", error)
                 has_warned = True
                 time.sleep(PAUSE)
 

@@ -16,7 +16,7 @@ from paho.mqtt.enums import CallbackAPIVersion
 from grbf_service.errors import ServiceError
 from grbf_service.inputs.mqtt.options import BridgeOptions
 
-MOST_WAITING = 16_384  # messages; past this the broker holds them. See `store.sources.KEPT_RECEIPTS`
+MOST_WAITING = 100_000  # messages; past this the broker holds them
 CONNECT_WITHIN = 10.0  # seconds
 KEEPALIVE = 10  # seconds, after twice which a broker that has stopped answering counts as lost
 
@@ -37,6 +37,7 @@ class Broker:
         self._stale_filters = list(stale_filters)
         self.inbox: queue.Queue[Message] = queue.Queue(MOST_WAITING)
         self.connections = 0
+        self.new_sessions = 0  # connections at which the broker had none
         self.is_connected = self.is_subscribed = False
         self.failure = ""  # why the bridge cannot go on
         self._is_closing = False
@@ -102,10 +103,9 @@ class Broker:
     def _on_connect(self, client: mqtt.Client, data: Any, flags: Any, reason: Any, properties: Any) -> None:
         if not reason.is_failure:
             with self._acknowledging:
+                self.new_sessions += not flags.session_present
                 self.connections += 1
                 self.is_connected = True
-            if self.connections > 1 and not flags.session_present:
-                _log.error("the broker has lost the bridge's session, and any messages in it: turn its persistence on")
             if self._stale_filters:
                 client.unsubscribe(self._stale_filters)
             client.subscribe([(topic, 1) for topic in self._options.topics])

@@ -23,37 +23,17 @@ class Decoder:
         self._pattern = TagPattern(tags or "{key}/{feature}", "stream", is_key_greedy=not tags)
         self._is_wanted = functools.lru_cache(100_000)(self._matches)
 
-    def delivery(self, message: Message, is_queued: bool) -> Delivery | None:
-        """None for a message that gives no readings."""
+    def delivery(self, message: Message, is_queued: bool) -> Delivery:
+        """A message that gives no readings still gets a receipt, so that receipts keep step with packet numbers."""
+        content, topic, stamp = message.content, "", None
+        readings: list[tuple[str, str, float]] = []
         try:
-            return self._decode(message, is_queued) if self._is_wanted(message.content.topic) else None
+            topic = content.topic
+            if self._is_wanted(topic) and content.payload:  # an empty one clears a retained value
+                readings, stamp = self._decode(topic, bytes(content.payload))
         except (ServiceError, UnicodeError) as error:
-            self._complain(f"a message was dropped: {error}")
-            return None
-
-    def _matches(self, topic: str) -> bool:
-        """A lasting session may still bring what an earlier filter asked for."""
-        is_own_alert = self._options.alerts and topic.startswith(f"{self._options.alerts}/")
-        return not is_own_alert and any(topics.overlap(topic, wanted) for wanted in self._options.topics)
-
-    def _decode(self, message: Message, is_queued: bool) -> Delivery | None:
-        content = message.content
-        topic, payload = content.topic, bytes(content.payload)
-        fields = payloads.decode(payload) if payload.lstrip()[:1] == b"{" else {"value": payload[:100].strip(b'" \r\n')}
-        stamp = payloads.take_time(fields)
-        if stamp is not None and not EARLIEST_TIME <= stamp <= LATEST_TIME:
-            raise ServiceError(f"{stamp:g} on {topic!r} is not a time: send seconds or milliseconds since 1970")
-        if len(fields) > MOST_FIELDS:
-            raise ServiceError(f"{topic!r} has more than {MOST_FIELDS:,} fields", "limit")
-        is_good = str(fields.pop("quality", "good")).casefold() in ReadOptions.good
-        tagged = {topic: fields["value"]} if "value" in fields else {f"{topic}/{name}": v for name, v in fields.items()}
-        readings = []
-        for tag, value in tagged.items():
-            if (found := self._pattern.split(tag)) and all(found):
-                readings.append((*found, payloads.number(value if is_good else None)))
-            else:
-                self._complain(f"the tag {tag!r} does not match --tags")
-        identity = b"%d %s\0%s" % (content.mid, topic.encode(), payload)
+            self._complain(f"a message on {topic!r} was dropped: {error}")
+        identity = b"%d %s\0%s" % (content.mid, topic.encode(), content.payload)
         return Delivery(
             readings,
             time=message.arrival if stamp is None else stamp,
@@ -63,3 +43,29 @@ class Decoder:
             is_retained=bool(content.retain),
             is_queued=is_queued,
         )
+
+    def _matches(self, topic: str) -> bool:
+        """A lasting session may still bring what an earlier filter asked for."""
+        if self._options.alerts and topic.startswith(f"{self._options.alerts}/"):
+            return False
+        if not (is_wanted := any(topics.overlap(topic, wanted) for wanted in self._options.topics)):
+            self._complain(f"messages on {topic!r} are dropped: an earlier --topic asked for them, and none does now")
+        return is_wanted
+
+    def _decode(self, topic: str, payload: bytes) -> tuple[list[tuple[str, str, float]], float | None]:
+        """Each reading's key, feature and value; and their time, if the payload has one."""
+        fields = payloads.decode(payload) if payload.lstrip()[:1] == b"{" else {"value": payload[:100].strip(b'" \r\n')}
+        stamp = payloads.take_time(fields)
+        if stamp is not None and not EARLIEST_TIME <= stamp <= LATEST_TIME:
+            raise ServiceError(f"{stamp:g} is not a time: send seconds or milliseconds since 1970")
+        if len(fields) > MOST_FIELDS:
+            raise ServiceError(f"it has more than {MOST_FIELDS:,} fields", "limit")
+        is_good = str(fields.pop("quality", "good")).casefold() in ReadOptions.good
+        tagged = {topic: fields["value"]} if "value" in fields else {f"{topic}/{name}": v for name, v in fields.items()}
+        readings = []
+        for tag, value in tagged.items():
+            if (found := self._pattern.split(tag)) and all(found):
+                readings.append((*found, payloads.number(value if is_good else None)))
+            else:
+                self._complain(f"the tag {tag!r} does not match --tags")
+        return readings, stamp

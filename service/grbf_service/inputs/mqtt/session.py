@@ -16,8 +16,9 @@ class Session(msgspec.Struct):
     broker: str
     client_id: str
     is_named: bool  # by the user
-    filters: list[str]  # all that the broker may still hold
+    filters: list[str]  # none before it has first been used
     offset: int  # of the last alert event that the broker has been given
+    stale_filters: list[str] = []  # earlier ones, which the broker may still hold
 
     @property
     def source(self) -> str:
@@ -42,4 +43,7 @@ def choose(options: BridgeOptions, notes: dict[str, bytes], log: str, latest: in
             return session
     # MQTT promises no more than 23 letters and digits.
     made_up = "grbf" + hashlib.blake2b(repr((log, sorted(options.topics))).encode(), digest_size=8).hexdigest()
-    return Session(options.broker, options.client_id or made_up, bool(options.client_id), [], latest)
+    client_id = options.client_id or made_up
+    # The same id under another address may be the same broker, which has had the alerts only so far.
+    offset = max((session.offset for session in known if session.client_id == client_id), default=latest)
+    return Session(options.broker, client_id, bool(options.client_id), [], offset)
