@@ -286,7 +286,9 @@ class StreamModel:
 
     def summary(self) -> Summary:
         """How the model stands."""
-        monitor, density, names = self._monitor, self._density, self.columns.names
+        monitor = self._monitor
+        density = self._density
+        names = self.columns.names
         log_likelihood, threshold = monitor.health(density.health())
         return Summary(
             stage="watching" if self.is_watching else "learning" if density.annealed == 1.0 else "annealing",

@@ -36,14 +36,17 @@ def _plain(value: Any) -> Any:
 
 class Channel:
     def __init__(self, address: str, credentials: sockets.CredentialsPath, timeout: float | None) -> None:
-        self._address, self._timeout = address, timeout
+        self._address = address
+        self._timeout = timeout
         self._credentials = credentials
         self._socket = self._connect()
         self._encode = msgspec.msgpack.Encoder(enc_hook=_plain).encode
         self._decode = msgspec.msgpack.Decoder(AnyReply).decode
         self._waiting: deque[bytes] = deque()
         self._waiting_bytes = self._queries = self._probes = self._probe = self._probe_covers = 0
-        self._name, self._acked, self._noted = uuid.uuid4().hex[:16], 0, 0
+        self._name = uuid.uuid4().hex[:16]
+        self._acked = 0
+        self._noted = 0
         self._done: Done | None = None
         self._refusal: Refusal | None = None  # the first since the last flush
         self._warned_of: Refusal | None = None
@@ -96,7 +99,8 @@ class Channel:
         """The answer to a query, which sees all that was sent before it."""
         self._wait(lambda: not self._waiting)
         self._queries -= 1
-        frame, self._answer = self._frame(kind(*fields, v=VERSION, seq=self._queries, **named)), None
+        frame = self._frame(kind(*fields, v=VERSION, seq=self._queries, **named))
+        self._answer = None
         self._send(frame)
         self._wait(lambda: self._answer is not None, frame)
         if isinstance(self._answer, Refusal):
@@ -106,7 +110,8 @@ class Channel:
     def raise_refusals(self) -> None:
         if refusal := self._refusal:
             more = f" ({self._refusals - 1} more requests were refused)" if self._refusals > 1 else ""
-            self._refusal, self._refusals = None, 0
+            self._refusal = None
+            self._refusals = 0
             raise Refused(refusal.message + more, refusal.cause)
 
     def _as_operator(self, attempt: Callable[[str], Any]) -> Any:
@@ -243,7 +248,8 @@ class Channel:
         while self._acked < ack.seq and self._waiting:
             self._waiting_bytes -= len(self._waiting.popleft())
             self._acked += 1
-            self._progressed, self._has_warned = time.monotonic(), False
+            self._progressed = time.monotonic()
+            self._has_warned = False
         if ack.sync:
             self._probe = 0
             # Requests arrive in order, so those sent before the probe and still not taken were lost.
@@ -254,7 +260,10 @@ class Channel:
     def _renumber(self) -> None:
         """The daemon has another state folder now, and never heard of this client."""
         self._reconnect()  # so that no answer to the old name is taken for one to the new
-        self._name, self._acked, self._noted, self._probe = uuid.uuid4().hex[:16], 0, 0, 0
+        self._name = uuid.uuid4().hex[:16]
+        self._acked = 0
+        self._noted = 0
+        self._probe = 0
         for place, frame in enumerate(list(self._waiting)):
             renumbered = msgspec.msgpack.decode(frame) | {"client": self._name, "seq": place + 1}
             self._waiting[place] = self._encode(renumbered)

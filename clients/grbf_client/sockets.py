@@ -19,7 +19,9 @@ class Listener:
     """A subscription to the daemon's events."""
 
     def __init__(self, address: str, credentials: CredentialsPath, topics: list[bytes]) -> None:
-        self._address, self._credentials, self._topics = address, credentials, topics
+        self._address = address
+        self._credentials = credentials
+        self._topics = topics
         self._open()
 
     def retry_login(self) -> None:
@@ -55,12 +57,17 @@ def connect(
         raise ClientError(f"{address!r} is not an address: write it as tcp://HOST:PORT")
     keys = _read(Path(credentials)) if credentials else None
     socket: zmq.Socket[bytes] = zmq.Context.instance().socket(kind)
-    socket.linger, socket.sndhwm, socket.ipv6 = 0, 0, "[" in host
+    socket.linger = 0
+    socket.sndhwm = 0
+    socket.ipv6 = "[" in host
     # A daemon's machine that loses power closes no connection.
-    socket.tcp_keepalive, socket.tcp_keepalive_idle, socket.tcp_keepalive_intvl = 1, 15, 5
+    socket.tcp_keepalive = 1
+    socket.tcp_keepalive_idle = 15
+    socket.tcp_keepalive_intvl = 5
     try:
         if keys:
-            socket.curve_publickey, socket.curve_secretkey = keys.public.encode(), keys.secret.encode()
+            socket.curve_publickey = keys.public.encode()
+            socket.curve_secretkey = keys.secret.encode()
             socket.curve_serverkey = keys.server.encode()
         prepare(socket)
         socket.connect(f"{host}:{int(port) + port_offset}")

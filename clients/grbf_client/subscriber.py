@@ -39,7 +39,9 @@ class Subscriber:
         credentials: sockets.CredentialsPath = None,
         timeout: float | None = None,
     ) -> None:
-        self._keys, self._offset, self._log = keys, after, ""
+        self._keys = keys
+        self._offset = after
+        self._log = ""
         self._channel = Channel(address, credentials, timeout)
         topics = [b"alert/"]
         if results:
@@ -106,7 +108,8 @@ class Subscriber:
             self._look_at = time.monotonic() + LOOK_AFTER
             return
         self._events.retry_login()
-        is_another_log, self._log = self._log not in ("", page.log), page.log
+        is_another_log = self._log not in ("", page.log)
+        self._log = page.log
         if is_another_log:
             self._offset = 0
             return

@@ -109,7 +109,10 @@ class State:
     _arena_address = _arena.ctypes.data
 
     def __init_subclass__(cls) -> None:
-        cls._axes, cls._scalars, cls._tables, cls._parts = [], [], {}, {}
+        cls._axes = []
+        cls._scalars = []
+        cls._tables = {}
+        cls._parts = {}
         fields, slot = [], 0
         for name, kind in cls.__annotations__.items():
             declared = vars(cls).get(name)
@@ -225,7 +228,9 @@ class State:
     @functools.lru_cache(4096)
     def _layout(cls, lengths: tuple[int, ...]) -> tuple[int, list[tuple[int, int, int, "array[int]"]]]:
         """The bytes that the tables take; and for each, its stretch of the header, its offset and that stretch."""
-        named, places, size = dict(zip(cls._sizes, lengths, strict=True)), [], 0
+        named = dict(zip(cls._sizes, lengths, strict=True))
+        places = []
+        size = 0
         for declared in cls._tables.values():
             shape = declared.shape(named)
             places.append((declared.slot, declared.slot + 1 + len(shape), size, array("q", [0, *shape])))

@@ -126,7 +126,9 @@ def invert_root(matrix: Floats, work: Floats) -> float:
     This is Cholesky elimination and the inversion of its factor in one pass. `work` has three rows.
     """
     size, width = matrix.shape
-    multipliers, pivots, entries = work[0], work[1], work[2]
+    multipliers = work[0]
+    pivots = work[1]
+    entries = work[2]
     clear(pivots)
     for k in range(size):
         pivots[k] = matrix[k, k]

@@ -33,7 +33,11 @@ class Annealer:
     def __init__(
         self, layer: Layer, rows: Floats, labels: Ints, random: np.random.Generator, on_step: Callable[[Step], None]
     ) -> None:
-        self.layer, self._rows, self._labels, self._random, self._on_step = layer, rows, labels, random, on_step
+        self.layer = layer
+        self._rows = rows
+        self._labels = labels
+        self._random = random
+        self._on_step = on_step
         self._draws = self._shuffles()
         self._count = max(min(PER_NEURON * layer.neurons, 20 * len(rows)), min(len(rows), 4000))
 
@@ -51,7 +55,9 @@ class Annealer:
             layer.axes.directions[first:last, :, : layer.features] = directions.T[::-1][: layer.axes.rank]
             layer.weight[first:last] = layer.loads[first:last] = 1 / (last - first)
             widest = max(widest, variances[-1])
-        layer.variance, layer.rate, layer.log_cutoff = 1.2 * widest if widest > 1e-6 else 1.0, RATE, -math.inf
+        layer.variance = 1.2 * widest if widest > 1e-6 else 1.0
+        layer.rate = RATE
+        layer.log_cutoff = -math.inf
         noise = self._random.normal(size=(published.NOISES, layer.features))
         layer.noise[:, : layer.features] = NOISE * (noise - noise.mean(axis=0))
 
@@ -118,7 +124,9 @@ class Annealer:
 
     def step(self, stage: str, value: float, rules: int, length: int = 1) -> float:
         order = np.concatenate([next(self._draws) for _ in range(length)])
-        seen, labels, classes = np.empty(len(order)), self._labels[order], self.layer.classes
+        seen = np.empty(len(order))
+        labels = self._labels[order]
+        classes = self.layer.classes
         published.present(self.layer, self._rows, self._labels, order, rules, seen)
         seen, labels = seen[len(order) // 4 :], labels[len(order) // 4 :]
         known = labels >= 0
@@ -128,7 +136,9 @@ class Annealer:
         return float(seen.mean())
 
     def _to_peak(self, sigma: float, visit: Callable[[float], float], coldest: float = COLDEST) -> float:
-        best, falls, last = (-math.inf, sigma, self.layer.centres.copy()), 0, coldest * sigma
+        best = (-math.inf, sigma, self.layer.centres.copy())
+        falls = 0
+        last = coldest * sigma
         while falls < PAST_PEAK and sigma > last:
             found = visit(sigma)
             best, falls = ((found, sigma, self.layer.centres.copy()), 0) if found > best[0] else (best, falls + 1)

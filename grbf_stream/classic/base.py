@@ -66,8 +66,13 @@ class SequentialNetwork(ClassifierMixin, BaseEstimator):
         scale: bool = True,
         random_state: int | None = 0,
     ) -> None:
-        self.n_neurons, self.rank, self.coupling, self.learn_weights = n_neurons, rank, coupling, learn_weights
-        self.cutoff, self.scale, self.random_state = cutoff, scale, random_state
+        self.n_neurons = n_neurons
+        self.rank = rank
+        self.coupling = coupling
+        self.learn_weights = learn_weights
+        self.cutoff = cutoff
+        self.scale = scale
+        self.random_state = random_state
 
     def fit(self, X: Any, y: Any, on_step: Callable[[Step], None] | None = None) -> Self:
         """Anneal on `X`, of shape (n, features), and its n labels `y`.
@@ -78,7 +83,8 @@ class SequentialNetwork(ClassifierMixin, BaseEstimator):
         self._names = list(getattr(self, "feature_names_in_", range(X.shape[1])))
         self._anneal(X, y, self.n_neurons, on_step)
         kept = np.random.default_rng(0).permutation(len(X))[:REMEMBERED]
-        self._memory, self._due = deque(zip(X[kept], y[kept], strict=True), REMEMBERED), math.inf
+        self._memory = deque(zip(X[kept], y[kept], strict=True), REMEMBERED)
+        self._due = math.inf
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -111,7 +117,9 @@ class SequentialNetwork(ClassifierMixin, BaseEstimator):
         far each time that their number doubles, up to 2,048. It does so again for a class that it has not seen.
         """
         if not hasattr(self, "_memory"):
-            self._names, self._memory, self._due = sorted(x, key=repr), deque(maxlen=REMEMBERED), 1
+            self._names = sorted(x, key=repr)
+            self._memory = deque(maxlen=REMEMBERED)
+            self._due = 1
         row, is_fitted = self._row(x), hasattr(self, "classes_")
         if y is None and not self._takes_unlabelled:
             raise InputError("a label is None: only ExtendedGRBF takes unlabelled samples")

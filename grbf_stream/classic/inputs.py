@@ -14,7 +14,8 @@ class Scaler:
     """Centres the features, and gives each a standard deviation of 1; or all together, if not `each`."""
 
     def __init__(self, X: Doubles, each: bool) -> None:
-        self.origin, spread = X.mean(axis=0), X.std(axis=0)
+        self.origin = X.mean(axis=0)
+        spread = X.std(axis=0)
         if not np.isfinite(spread).all():
             raise InputError("X holds values too large to square: rescale it, or remove the outliers")
         spread = np.where(np.ptp(X, axis=0) > 0, spread, 0.0)

@@ -64,7 +64,9 @@ def _prepare(layer: Layer, r: int) -> None:
 @step
 def _activate(layer: Layer, x: Floats, first: int, last: int, teacher: int) -> float:
     """a_r (7) among neurons `first` to `last` − 1, and ln A (6). A `teacher` adds the reverse fields (55, 56)."""
-    a, top, is_everyone = layer.activations, -math.inf, last - first == layer.neurons
+    a = layer.activations
+    top = -math.inf
+    is_everyone = last - first == layer.neurons
     for r in range(first, last):
         vectors.subtract(layer.deviation, x, layer.centres[r])
         if layer.is_multivariate:

@@ -114,6 +114,7 @@ def _apportion(sizes: Ints, counts: Ints, neurons: int) -> Ints:
 
 def _group(layer: Layer, sizes: Ints, counts: Ints) -> None:
     owners = np.repeat(np.arange(len(sizes)), sizes)
-    layer.is_grouped, layer.ends[:] = 1, np.cumsum(sizes)
+    layer.is_grouped = 1
+    layer.ends[:] = np.cumsum(sizes)
     layer.starts[:] = layer.ends - sizes
     layer.outputs[:], layer.log_share[:] = np.eye(len(sizes))[owners], np.log(counts / counts.sum())[owners]

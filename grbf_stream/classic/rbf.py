@@ -66,8 +66,13 @@ class RBFNetwork(BaseEstimator):
         scale: bool = True,
         random_state: int | None = 0,
     ) -> None:
-        self.n_neurons, self.kernel, self.centres, self.width = n_neurons, kernel, centres, width
-        self.task, self.scale, self.random_state = task, scale, random_state
+        self.n_neurons = n_neurons
+        self.kernel = kernel
+        self.centres = centres
+        self.width = width
+        self.task = task
+        self.scale = scale
+        self.random_state = random_state
 
     def fit(self, X: Any, y: Any) -> Self:
         """Fit to `X`, of shape (n, features). `y` has n labels, or numbers of shape (n,) or (n, outputs)."""
@@ -146,7 +151,8 @@ class RBFNetwork(BaseEstimator):
         if self.kernel == "full-gaussian":
             # Each cluster's maximum-likelihood covariance, steadied by a sphere of the centres' spacing.
             owners = np.concatenate([cdist(part, self._centres).argmin(axis=1) for part in np.array_split(rows, 64)])
-            self._whiteners, self.width_ = np.empty((count, size, size)), self.width or size**0.5
+            self._whiteners = np.empty((count, size, size))
+            self.width_ = self.width or size**0.5
             for r in range(count):
                 offsets = rows[owners == r] - self._centres[r]
                 covariance = (offsets.T @ offsets + spacing**2 * np.eye(size)) / (len(offsets) + size)

@@ -56,7 +56,9 @@ def vote(layer: Hidden, scaler: Scaler, middle: Floats, per_spread: Floats, know
 @step
 def learn(layer: Hidden, label: int) -> None:
     """One AdaGrad step on the log loss of the last vote."""
-    errors, units, blame = layer.probabilities, layer.units, layer.blame
+    errors = layer.probabilities
+    units = layer.units
+    blame = layer.blame
     for i in range(0, errors.size, LANES):
         store(if_less(load(errors, i), 1e-6, 0.0, 0.0 - load(errors, i)), errors, i)
     errors[label] += 1.0

@@ -61,7 +61,9 @@ class Classifier(State):
 
 @long_step
 def _vote(model: Classifier, row: Doubles) -> None:
-    sample, neurons, ballots = model.scaler, model.mixture, model.ballots
+    sample = model.scaler
+    neurons = model.mixture
+    ballots = model.ballots
     scaler.read(sample, row)
     mixture.survey(neurons, sample, sample.tame)
     if not model.known_count:
@@ -129,7 +131,8 @@ def _learn_labelled(model: Classifier, label: int) -> None:
         hidden.learn(model.hidden, label)
     else:
         model.known_count += 1
-        model.mixture.refresh_due, model.smoothed[label] = 0, math.log(DOUBT)
+        model.mixture.refresh_due = 0
+        model.smoothed[label] = math.log(DOUBT)
     model.known[label] += 1.0
     growth.learn(model.mixture, sample, label, Plan(0, LAST_GROUP, MOST_NEURONS, MEMORY, True))
     growth.age(model.mixture)

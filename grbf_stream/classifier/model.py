@@ -15,7 +15,8 @@ class ClassifierModel:
     """Owns the classifier's state, and makes room in it."""
 
     def __init__(self, state: kernel.Classifier, rule: str) -> None:
-        self.state, self.rule = state, rule
+        self.state = state
+        self.rule = rule
 
     @classmethod
     def new(cls, anneal: Length, rule: str) -> "ClassifierModel":

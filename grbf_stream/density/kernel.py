@@ -114,10 +114,12 @@ def run(model: Density, rows: Doubles, steps: Doubles, modes: Ints, scores: Doub
         if modes[i] != ASK:
             floored = max(log_activity, 2.0 * threshold + usual.middle) if usual.seen > TRUSTING else log_activity
             model.moving += (MOVING_GAIN if usual.seen > 1 else 1.0) * (floored - model.moving)
-        scores[i, LOG_LIKELIHOOD], scores[i, MOVING] = log_activity, model.moving
+        scores[i, LOG_LIKELIHOOD] = log_activity
+        scores[i, MOVING] = model.moving
         novelty = tail.novelty(-log_activity, usual.lasting_middle, usual.lasting_edge)
         scores[i, NOVELTY] = novelty if usual.seen else 0.0
-        scores[i, THRESHOLD], scores[i, TYPICAL] = threshold, -usual.middle
+        scores[i, THRESHOLD] = threshold
+        scores[i, TYPICAL] = -usual.middle
         if modes[i] == LEARN:
             annealing.count(model.age, steps[i])
             if scaler.has_values(rows[i]):

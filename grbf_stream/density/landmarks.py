@@ -74,7 +74,8 @@ def offer(marks: Landmarks, scaler: Scaler) -> None:
     span = min(marks.offered, HORIZON)
     place = marks.offered - 1 if span <= DEPTH * LANES else scramble(marks.offered) % span
     if place < DEPTH * LANES:
-        marks.born[place], marks.ripe[place // LANES, place % LANES] = marks.offered, 0.0
+        marks.born[place] = marks.offered
+        marks.ripe[place // LANES, place % LANES] = 0.0
         for j in range(marks.features):
             marks.places[place // LANES, j, place % LANES] = scaler.tame[j]
     if span < LANES or marks.offered % LANES == 0:

@@ -17,7 +17,8 @@ class DensityModel:
     """Owns the density's state, and makes room in it."""
 
     def __init__(self, state: kernel.Density, rule: str) -> None:
-        self.state, self.rule = state, rule
+        self.state = state
+        self.rule = rule
 
     @classmethod
     def new(cls, anneal: Length, rule: str) -> "DensityModel":

@@ -52,13 +52,18 @@ def _kept(tail: Tail, i: int, filler: float) -> Lanes:
 @step
 def _quantiles(tail: Tail) -> tuple[float, float, float]:
     """The two edges and the median, by three bisections in the first three lanes."""
-    count, low, high = min(tail.seen, KEPT), spread(math.inf), spread(-math.inf)
+    count = min(tail.seen, KEPT)
+    low = spread(math.inf)
+    high = spread(-math.inf)
     for i in range(0, count, LANES):
         low, high = minimum(low, _kept(tail, i, math.inf)), maximum(high, _kept(tail, i, -math.inf))
     low, high = spread(lowest(low)), spread(highest(high) + 1e-3)
     wanted = count * (EDGE_SHARE + (0.5 - EDGE_SHARE) * numbered(0))
     for _ in range(16):
-        guess, first, second, third = 0.5 * (low + high), spread(0.0), spread(0.0), spread(0.0)
+        guess = 0.5 * (low + high)
+        first = spread(0.0)
+        second = spread(0.0)
+        third = spread(0.0)
         for i in range(0, count, LANES):
             values = _kept(tail, i, math.inf)
             first += if_less(values, lane(0, guess), 1.0, 0.0)
@@ -80,7 +85,9 @@ def learn(tail: Tail, nll: float) -> None:
     gain = 1.0 if tail.seen <= REFIT else REFIT / min(tail.seen, LASTING)
     tail.lasting_middle += gain * (tail.middle - tail.lasting_middle)
     tail.lasting_edge += gain * (tail.edge - tail.lasting_edge)
-    count, excess, most = min(tail.seen, KEPT), spread(0.0), 8.0 * (tail.edge - tail.middle + LEAST_SLOPE)
+    count = min(tail.seen, KEPT)
+    excess = spread(0.0)
+    most = 8.0 * (tail.edge - tail.middle + LEAST_SLOPE)
     for i in range(0, count, LANES):
         excess += clip(_kept(tail, i, -math.inf) - tail.edge, 0.0, most)
     tail.slope = max(total(excess) / (EDGE_SHARE * count), LEAST_SLOPE)

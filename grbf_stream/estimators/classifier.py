@@ -92,9 +92,12 @@ class GRBFClassifier(DensityEstimator, base.Classifier):
         if label is None:
             self._add_classes(new)
             label = self._classes.index[y]
-        state, voter, packed = self._model.state, self._voter or self._bind_voter(), single.packed
+        state = self._model.state
+        voter = self._voter or self._bind_voter()
+        packed = single.packed
         if packed == voter.asked:
-            state.has_voted, voter.asked = 1, None
+            state.has_voted = 1
+            voter.asked = None
         else:
             self._set_aside()
         if self._awaited and (votes := self._awaited.pop(packed, None)) and not state.has_voted and y is not None:
@@ -136,7 +139,8 @@ class GRBFClassifier(DensityEstimator, base.Classifier):
     def _set_aside(self) -> None:
         """Keep the votes on the last sample asked about, since its label did not come next."""
         if (voter := self._voter) and voter.asked is not None:
-            self._awaited[voter.asked], voter.asked = voter.ballots.tobytes(), None
+            self._awaited[voter.asked] = voter.ballots.tobytes()
+            voter.asked = None
             if len(self._awaited) > AWAITED:
                 self._awaited.popitem(last=False)
 

@@ -25,7 +25,8 @@ class DensityEstimator:
     __slots__ = ("__dict__", "_single")  # River copies and weighs whatever is in the dictionary
 
     def __init__(self, anneal: int | str = 200, rule: Rule = "auto") -> None:
-        self.anneal, self.rule = anneal, rule
+        self.anneal = anneal
+        self.rule = rule
         self._columns = Columns()
         self._categories: dict[Any, list[str]] = {}
         self._density = DensityModel.new(Length.parse(anneal), rule)

@@ -24,7 +24,8 @@ class Single:
         self.packed = b""  # the sample that is being learned
         self.step: Any = self.steps.data
         self._clock = own_clock
-        self._stamps, self._times = np.zeros(1), np.zeros((3, 1))
+        self._stamps = np.zeros(1)
+        self._times = np.zeros((3, 1))
         self._advance: Callable[[], None] | None = None
         self.scores: Any = scores[0].data
         self.score, self.learn = (
@@ -44,7 +45,10 @@ class SingleVote:
 
     def __init__(self, state: classifier.Classifier, single: Single) -> None:
         labels, answers = np.array([UNLABELLED]), np.zeros((1, state.classes))
-        self.sample, self.label, self.answer, self.ballots = single.sample, labels.data, answers[0].data, state.ballots
+        self.sample = single.sample
+        self.label = labels.data
+        self.answer = answers[0].data
+        self.ballots = state.ballots
         self.asked: bytes | None = None  # the sample that the ballots are on, until its label comes
         self.vote, self.learn = (
             bind(classifier.run, state, single.row, single.steps, labels, np.array([mode]), out, 0)

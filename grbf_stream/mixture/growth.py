@@ -71,7 +71,8 @@ def refresh(mixture: Mixture, scaler: Scaler, annealed: float) -> None:
     """Rebuild Σ_f and every field for the schedule's present point. Refreshes grow rarer with age."""
     size = mixture.features
     interval = min(max(1, mixture.learned // 5), int(LONGEST_REFRESH * breadth(size)))
-    mixture.refresh_due, mixture.is_stale = mixture.learned + interval, 0
+    mixture.refresh_due = mixture.learned + interval
+    mixture.is_stale = 0
     mixture.coupling = annealing.coupling(annealed, FINAL_COUPLING * breadth(size))
     metric.refresh(mixture.metric, scaler, annealing.heat(annealed), METRIC_KEEP)
     constant = math.lgamma(0.5 * (TAILS + size)) - math.lgamma(0.5 * TAILS) - 0.5 * size * math.log(TAILS * math.pi)
@@ -99,7 +100,10 @@ def _give_birth(mixture: Mixture, x: Floats, group: int) -> None:
     vectors.assign(mixture.centres[r], 1.0, x)
     vectors.assign_rows(mixture.moments.scatter[r], 0.0, mixture.moments.scatter[r])
     local_axes.make_sphere(mixture.axes, r, 1.0)
-    mixture.group[r], mixture.mass[r], mixture.activity[r], mixture.unfactored[r] = group, 1.0, 1.0, 0.0
+    mixture.group[r] = group
+    mixture.mass[r] = 1.0
+    mixture.activity[r] = 1.0
+    mixture.unfactored[r] = 0.0
     _rebuild(mixture, r)
 
 

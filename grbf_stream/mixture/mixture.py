@@ -203,7 +203,10 @@ def activate_each(mixture: Mixture, logs: Lanes, first: int, last: int) -> tuple
 
     The product of the groups' summed answers is the first result times e to the second.
     """
-    tops, sums, product, exponent = spread(0.0), spread(1.0), 1.0, 0.0
+    tops = spread(0.0)
+    sums = spread(1.0)
+    product = 1.0
+    exponent = 0.0
     for group in range(first, last + 1):
         top = highest(if_of(mixture, group, logs, NO_ANSWER))
         tops, exponent = if_of(mixture, group, spread(top), tops), exponent + top

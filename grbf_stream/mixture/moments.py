@@ -42,7 +42,9 @@ def halve(moments: Moments, r: int, mass: float, metric: Metric, offset: Floats)
 
     The axis is the one that is longest compared with Σ_f. The search starts from the vector in `offset`.
     """
-    scatter, whitened, dual = moments.scatter[r], metric.work[0], metric.work[1]
+    scatter = moments.scatter[r]
+    whitened = metric.work[0]
+    dual = metric.work[1]
     vectors.mirror(scatter)
     for _ in range(6):
         vectors.combine(whitened, offset, metric.whitener, True)

@@ -131,7 +131,9 @@ def _readmit(scaler: Scaler, j: int) -> None:
 
 @step
 def _rebase(scaler: Scaler, j: int, origin: float, unit: float) -> None:
-    scaler.origin[j], scaler.per_unit[j], scaler.mean[j] = origin, 1.0 / unit, 0.0
+    scaler.origin[j] = origin
+    scaler.per_unit[j] = 1.0 / unit
+    scaler.mean[j] = 0.0
     scaler.variance[j] = scaler.peak_variance[j] = 1.0
     scaler.seen[j] = min(scaler.seen[j], PROBATION)
     _readmit(scaler, j)

@@ -31,13 +31,18 @@ def update(alarm: Alarm, level: float, is_restless: bool, has_moved: bool) -> in
             return QUIET
         is_soon = alarm.has_closed and alarm.age <= SOON * (HOLD << alarm.strikes)
         alarm.strikes = min(alarm.strikes + 1, MOST_STRIKES) if is_soon else max(alarm.strikes - 1, 0)
-        alarm.is_open, alarm.age, alarm.calm, alarm.reviewed = 1, 0, 0, 0
+        alarm.is_open = 1
+        alarm.age = 0
+        alarm.calm = 0
+        alarm.reviewed = 0
         alarm.peak = level
         return OPENED
     alarm.peak = max(alarm.peak, level)
     alarm.calm = alarm.calm + 1 if level < min(1.0, CALM * max(1.0, alarm.peak)) and not is_restless else 0
     if alarm.calm >= HOLD << alarm.strikes:
-        alarm.is_open, alarm.has_closed, alarm.age = 0, 1, 0
+        alarm.is_open = 0
+        alarm.has_closed = 1
+        alarm.age = 0
         return CLOSED
     wait = min(max(alarm.reviewed, FIRST_REVIEW), FIRST_REVIEW if has_moved else LAST_REVIEW)
     if alarm.age - alarm.reviewed >= wait and level > 1.0:

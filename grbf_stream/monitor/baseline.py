@@ -93,7 +93,8 @@ def judge(baseline: Baseline, row: Doubles) -> None:
         if baseline.residuals.harmless[j] * (baseline.z[j] - baseline.middle[baseline.state, j]) > HARMLESS:
             baseline.z[j] = math.nan
     _survey(baseline, baseline.z)
-    baseline.excess, baseline.likeliest = math.inf, -1
+    baseline.excess = math.inf
+    baseline.likeliest = -1
     for state in range(baseline.states):
         baseline.nll[state] = _nll(baseline, state)
         baseline.winner[state] = mixture.strongest(baseline.mixture)
@@ -111,7 +112,9 @@ def _enter(baseline: Baseline, state: int) -> None:
     if max(baseline.levels[FAST], baseline.levels[SLOW]) > CALM:
         for scale in range(len(GAINS)):
             vectors.clear(baseline.averages[baseline.state, scale])
-    baseline.state, baseline.levels[FAST], baseline.levels[SLOW] = state, 0.0, 0.0
+    baseline.state = state
+    baseline.levels[FAST] = 0.0
+    baseline.levels[SLOW] = 0.0
     for other in range(baseline.states):
         baseline.evidence[other] = 0.0
 
@@ -170,7 +173,9 @@ def _hand_over(baseline: Baseline) -> None:
 
 @step
 def _average(baseline: Baseline, leverage: float) -> None:
-    state, x, averages = baseline.state, baseline.scaler.x, baseline.averages[baseline.state]
+    state = baseline.state
+    x = baseline.scaler.x
+    averages = baseline.averages[baseline.state]
     if baseline.scaler.gaps:
         mixture.compare(baseline.mixture, baseline.scaler, x, baseline.winner[state])
         for k in range(baseline.scaler.gaps):
@@ -223,7 +228,8 @@ def has_moved(baseline: Baseline) -> bool:
 def grow(baseline: Baseline, rows: Doubles, state: int, cap: int, held_out: Doubles, nlls: Doubles) -> None:
     """Give `state` neurons for the standardised `rows`; then score the `held_out` ones under it."""
     neurons = baseline.mixture
-    neurons.refresh_due, plan = 0, Plan(state, state, cap, math.inf, state == 0)
+    neurons.refresh_due = 0
+    plan = Plan(state, state, cap, math.inf, state == 0)
     for i in range(rows.shape[0]):
         # Only the warm-up shapes Σ_f, so that a teaching changes no other state.
         if state == 0 and (growth.is_due(neurons) or i == rows.shape[0] - 1):

@@ -37,7 +37,10 @@ def fit(examples: Examples, slack: Doubles, room: Doubles, rate: float, prior: D
     rows = filled(examples.rows)
     middle, offsets = _offsets(examples)
     covariance = _covariance(rows, slack, prior)
-    spreads, usual, limit, extra = [], [], [], np.diag(slack**2) + room
+    spreads = []
+    usual = []
+    limit = []
+    extra = np.diag(slack**2) + room
     for gain, averages in zip(GAINS, offsets, strict=True):
         floor = _floor(gain, examples.count)
         spreads.append(_spread(averages, covariance, floor) + extra)
@@ -58,7 +61,9 @@ def fit(examples: Examples, slack: Doubles, room: Doubles, rate: float, prior: D
 def borrow(examples: Examples, lender: ControlLimits, rate: float) -> ControlLimits:
     """`lender`'s shapes around these examples' middle, with limits that allow for their own scatter."""
     rows, z = filled(examples.rows), _z_score(rate)
-    middle, usual, limit = rows.mean(axis=0), lender.usual.copy(), lender.limit.copy()
+    middle = rows.mean(axis=0)
+    usual = lender.usual.copy()
+    limit = lender.limit.copy()
     for scale, gain in enumerate(GAINS):
         floor = _floor(gain, examples.count)
         whitened = (rows - middle) @ lender.whiteners[scale] * math.sqrt(floor / max(len(rows) - 1, 1))

@@ -37,7 +37,9 @@ def explain(baseline: Baseline, state: int, covariance: Doubles, row: Doubles, n
 
     `named` are the columns that an open alert already blames. Another joins them only if it would alert alone.
     """
-    size, levels, view = baseline.features, baseline.levels, baseline.residuals
+    size = baseline.features
+    levels = baseline.levels
+    view = baseline.residuals
     if not size:
         return Explanation([], 1.0)
     whiteners = baseline.whiteners[baseline.shape[state], :, :, :size].astype(float)
@@ -138,7 +140,9 @@ class _View:
     """Values beside a normal distribution. Missing values are marginalised."""
 
     def __init__(self, middle: Doubles, values: Doubles, precision: Doubles) -> None:
-        self.middle, self.values, self.precision = middle, values, precision
+        self.middle = middle
+        self.values = values
+        self.precision = precision
         self.offsets = np.nan_to_num(values - middle)
         self.missing = np.flatnonzero(np.isnan(values)).tolist()
 
@@ -151,7 +155,9 @@ class _View:
 
     def culprits(self, limit: float, known: list[int]) -> tuple[list[int], list[int]]:
         """Greedily, the features that account for the oddity; and one that would serve as well as the first."""
-        precision, causes, partners = self.given(known), list(known), []
+        precision = self.given(known)
+        causes = list(known)
+        partners = []
         alone, least = np.abs(self.offsets) / np.sqrt(np.diag(_inverse(self.precision))), SECOND_CAUSE * limit
         for _ in range(MOST_FEATURES):
             diagonal = np.diag(precision)

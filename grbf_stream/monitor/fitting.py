@@ -68,9 +68,12 @@ def fit(
     typical = float(np.median(unseen))
     optimism = typical - np.median(_grow(baseline, rows, 0, rows))
     baseline.typical[0], baseline.edge = typical, np.quantile(unseen, 1 - tail.EDGE_SHARE) - typical
-    baseline.spike, baseline.to_fault = control_limits.extrapolate(unseen, rate, LEAST_SLOPE) - typical, -math.log(rate)
+    baseline.spike = control_limits.extrapolate(unseen, rate, LEAST_SLOPE) - typical
+    baseline.to_fault = -math.log(rate)
     usual = control_limits.fit(normal, slack, drift_allowance, rate)
-    limits, shapes, used = [usual], [usual], []
+    limits = [usual]
+    shapes = [usual]
+    used = []
     is_crowded = len(teachings) * 3 * 4 * view.features**2 > MOST_SHAPES  # each has three float32 matrices
     for number, teaching in enumerate(teachings):
         taught, state = Examples.of(teaching.reservoir, len(settings)).standardised(view), len(limits)
@@ -109,7 +112,8 @@ def _residuals(raw: Examples, settings: Sequence[FeatureSettings]) -> Residuals:
     offsets /= np.where(scale, scale, 1.0)
     view = Residuals()
     view.resize(features=len(columns), contexts=len(contexts))
-    view.columns[:], view.context_columns[:] = columns, contexts
+    view.columns[:] = columns
+    view.context_columns[:] = contexts
     view.origin[:], view.context_origin[:] = origin[columns], origin[contexts]
     offsets -= offsets.mean(axis=0)
     scatter = np.linalg.norm(offsets[:, contexts], axis=0) * scale[contexts]
@@ -164,5 +168,7 @@ def _grow(baseline: Baseline, rows: Doubles, state: int, held_out: Doubles, cap:
 
 def _write(baseline: Baseline, state: int, fitted: control_limits.ControlLimits) -> None:
     size = baseline.features
-    baseline.middle[state, :size], baseline.reach[state, :, :size] = fitted.middle, fitted.reach
-    baseline.usual[state], baseline.limit[state] = fitted.usual, fitted.limit
+    baseline.middle[state, :size] = fitted.middle
+    baseline.reach[state, :, :size] = fitted.reach
+    baseline.usual[state] = fitted.usual
+    baseline.limit[state] = fitted.limit

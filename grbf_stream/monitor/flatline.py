@@ -25,7 +25,9 @@ class Flatline(State):
 @step
 def _rest(flatline: Flatline, i: int, values: Lanes, comparable: int) -> int:
     """Count the rests on by `values`, and return the mask of those that repeat."""
-    last, rest, present = load(flatline.last, i), load(flatline.rest, i), finite(values)
+    last = load(flatline.last, i)
+    rest = load(flatline.rest, i)
+    present = finite(values)
     repeated = comparable & present & ~below(0.0, abs(values - last))
     store(select(repeated, rest + 1.0, select(present, 0.0, rest)), flatline.rest, i)
     store(select(present, values, last), flatline.last, i)
@@ -47,7 +49,9 @@ def follow(flatline: Flatline, row: Doubles, out: Doubles) -> bool:
     """Copy `row` to the padded `out`, with stuck features missing. Returns whether any has stuck or come free."""
     has_changed = False
     for i in range(0, flatline.features, LANES):
-        values, limit, before = load_unpadded(row, i), load(flatline.limit, i), load(flatline.is_stuck, i)
+        values = load_unpadded(row, i)
+        limit = load(flatline.limit, i)
+        before = load(flatline.is_stuck, i)
         _rest(flatline, i, values, -1)
         stuck = below(0.0, limit) & ~below(load(flatline.rest, i), limit)
         now = select(finite(values), select(stuck, 1.0, 0.0), before)

@@ -135,7 +135,9 @@ def run(
     """Follow the rows that the density has scored until one has `events`. Returns the first row not yet taken."""
     monitor.events = 0
     for i in range(start, rows.shape[0]):
-        row, label, mode = rows[i], labels[i], modes[i]
+        row = rows[i]
+        label = labels[i]
+        mode = modes[i]
         if monitor.is_watching and monitor.has_new_labels and label == UNLABELLED and mode != ASK:
             monitor.events = NEEDS_LABELS
         elif not monitor.is_watching and mode == LEARN and reservoir.is_full(monitor.reservoir):

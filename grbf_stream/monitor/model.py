@@ -44,9 +44,12 @@ class Monitor:
 
     def fit_to(self, features: int, classes: int) -> None:
         """Make room for this many features and classes."""
-        state, before, known = self.state, self.state.features, self.state.classes
+        state = self.state
+        before = self.state.features
+        known = self.state.classes
         state.resize(skip="baseline", features=features, classes=classes)
-        state.labelled[known:], state.labels_due[known:] = np.nan, 1
+        state.labelled[known:] = np.nan
+        state.labels_due[known:] = 1
         state.labelled[:, :, before:] = state.reservoir.kept[:, :, before:] = np.nan
         if state.reservoir.seen <= state.reservoir.places:
             state.reservoir.most = examples.places_for(features)
@@ -136,7 +139,9 @@ class Monitor:
 
     def refit(self) -> None:
         """Fit the baseline again, after a change to the teachings, the labelled samples or the policy."""
-        state, old, policy = self.state, self.state.baseline, self.policy
+        state = self.state
+        old = self.state.baseline
+        policy = self.policy
         if not state.is_watching:
             return
         classes, taught = self._labelled_teachings(), list(self.teachings.values())
@@ -154,7 +159,9 @@ class Monitor:
         self.names = [None, *(labels[place] for place in used)]
         baseline.teaching[1:] = [numbers[place] for place in used]
         self.covariances = covariances.astype(np.float32)
-        state.labels_due[:], state.has_new_labels, state.fault = 3 * state.labels_seen + 1, 0, 0
+        state.labels_due[:] = 3 * state.labels_seen + 1
+        state.has_new_labels = 0
+        state.fault = 0
         self._limit_rests()
 
     def health(self, provisional: tuple[float, float, float]) -> tuple[float, float]:

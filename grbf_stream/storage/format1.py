@@ -157,7 +157,9 @@ def _reservoir(old: Part) -> schema.Reservoir:
 
 
 def _monitor(old: Part, groups: dict[int, str]) -> schema.Monitor:
-    part, tracking, baseline = _tables(old["state"], _MONITOR), None, None
+    part = _tables(old["state"], _MONITOR)
+    tracking = None
+    baseline = None
     if part["is_watching"]:
         fit = _tables(part["reference"], _BASELINE)
         tracking = _record(schema.Tracking, fit)

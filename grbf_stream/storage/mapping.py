@@ -113,7 +113,9 @@ def _restore_mixture(state: Mixture, record: schema.Mixture, features: int) -> N
 
 
 def _store_classifier(state: Classifier) -> schema.Classifier:
-    neighbours, classes, voters = state.neighbours, state.classes, state.layers
+    neighbours = state.neighbours
+    classes = state.classes
+    voters = state.layers
     return _record(
         schema.Classifier,
         state,

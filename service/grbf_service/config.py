@@ -104,7 +104,8 @@ class SettingsBook:
         """A fleet's budget is cut into a power of two of shares, so that a new key seldom changes the others'."""
         shares = 1 << max(keys - 1, 0).bit_length()
         if shares != self._shares:
-            self._shares, self.edition = shares, self.edition + 1
+            self._shares = shares
+            self.edition = self.edition + 1
 
     def pinned_patterns(self) -> list[str]:
         return [pattern for pattern, layer in (*self._configured, *self.live.items()) if layer.pinned]

@@ -42,7 +42,9 @@ class Ingest:
         self.failed: list[tuple[Sender, Exception]] = []  # the senders of waiting samples that were not taken
 
     def publish(self, request: Publish, now: float, sender: Sender) -> None:
-        key, x, label = request.key, request.x, request.label
+        key = request.key
+        x = request.x
+        label = request.label
         if not x:
             raise ServiceError(f"the sample for {key!r} has no features")
         if key not in self._engine.keys and not any(map(math.isfinite, _values(request).values())):

@@ -50,7 +50,9 @@ def relay(engine: DurableEngine, ingest: Ingest, request: Relay, now: float) -> 
 
 def _first_deliveries(engine: DurableEngine, request: Relay) -> list[Delivery]:
     """Without a stamp, only the broker can tell a redelivery from the same value under a reused packet number."""
-    stored, new, first = engine.sources.receipts(request.source), set(), []
+    stored = engine.sources.receipts(request.source)
+    new = set()
+    first = []
     for delivery in request.deliveries:
         is_known = delivery.receipt and (delivery.receipt in stored or delivery.receipt in new)
         if not (is_known and (delivery.is_repeat or delivery.is_stamped)):

@@ -67,13 +67,16 @@ def model_path(folder: Path, key: str) -> Path:
 
 class Worker:
     def __init__(self, plan: Plan, key: str, held: Held) -> None:
-        self._plan, self._key, self._released = plan, key, held.released
+        self._plan = plan
+        self._key = key
+        self._released = held.released
         self._engine = Engine(SettingsBook(plan.settings))
         if held.model:
             self._engine.streams[key] = snapshot.load(key, held.model)
         table = np.frombuffer(held.rows, "<f8").reshape(-1, 1 + len(held.features))
         waiting = pd.DataFrame(table[:, 1:], columns=held.features).reindex(columns=plan.features)
-        self._times, self._values = table[:, 0], waiting.to_numpy(float)
+        self._times = table[:, 0]
+        self._values = waiting.to_numpy(float)
         self._labels = np.array(held.labels, object)
 
     @property
@@ -97,7 +100,9 @@ class Worker:
             f"the label is longer than {LONGEST_NAME} characters": label_lengths > LONGEST_NAME,
             "late: later rows of its key were already learned": times < self._released,
         }
-        is_good, values, labels = np.ones(len(rows), bool), rows[self._plan.columns].to_numpy(float), rows["label"]
+        is_good = np.ones(len(rows), bool)
+        values = rows[self._plan.columns].to_numpy(float)
+        labels = rows["label"]
         labels = labels.astype(object).where(labels.notna() & (labels != ""), None).to_numpy()
         for cause, is_bad in faults.items():
             if (is_bad := is_bad & is_good).any():
@@ -129,7 +134,9 @@ class Worker:
         return Held(model, self._released, self._plan.features, table.astype("<f8").tobytes(), self._labels.tolist())
 
     def _learn(self, times: np.ndarray, values: np.ndarray, labels: np.ndarray) -> Iterator[pd.DataFrame]:
-        engine, key, plan = self._engine, self._key, self._plan
+        engine = self._engine
+        key = self._key
+        plan = self._plan
         try:
             is_new, path = key not in engine.streams, plan.models and model_path(plan.models, key)
             if is_new and path and len(path.name) < 256 and path.exists():

@@ -24,7 +24,8 @@ def is_key(text: str) -> bool:
 
 class Engine:
     def __init__(self, book: SettingsBook, most_keys: int = MOST_KEYS) -> None:
-        self.book, self.most_keys = book, most_keys
+        self.book = book
+        self.most_keys = most_keys
         self.streams: dict[str, Stream] = {}
         self.events: list[Alert] = []  # raised since the caller last took them
 
@@ -75,7 +76,8 @@ class Engine:
         return []
 
     def take_events(self) -> list[Alert]:
-        events, self.events = self.events, []
+        events = self.events
+        self.events = []
         return events
 
     def _bring_up_to_date(self, stream: Stream) -> None:

@@ -44,7 +44,9 @@ class Episodes(Struct):
 
     def see(self, now: Moment, seen: Anomaly, teachings: Mapping[int, Teaching]) -> None:
         """Open an alert, or change the open one if there is something new to say."""
-        old, known, names = self.odd, self.blamed() or [], by_group(teachings)
+        old = self.odd
+        known = self.blamed() or []
+        names = by_group(teachings)
         current = {each.feature: Finding(*each[:-1]) for each in seen.deviations}
         new = [finding for name, finding in current.items() if name not in known][: MOST_FINDINGS - len(known)]
         alert = old or _new(now, "", "novel", "info", provisional=seen.is_provisional)
@@ -82,7 +84,8 @@ class Episodes(Struct):
         if self.odd:
             for group in self.groups:
                 if group.id == self.odd.group:
-                    group.latest, group.latest_time = self.odd.id, self.odd.opened_time
+                    group.latest = self.odd.id
+                    group.latest_time = self.odd.opened_time
             _emit(now, self.odd, Cause.ENDED)
             self.odd = None
 

@@ -13,7 +13,9 @@ LONGEST_SPAN = 10 * 365 * 86400  # a mute or freeze that ends later than this wa
 def upgrade(body: memoryview) -> dict[str, Any]:
     """The fields of a `Snapshot`."""
     old = msgspec.msgpack.decode(body)
-    life, episodes, gate = old["life"], old["life"]["episodes"], old["life"]["gate"]
+    life = old["life"]
+    episodes = old["life"]["episodes"]
+    gate = old["life"]["gate"]
     clock, now = old["models"]["watch"]["state"]["clock"], life["latest"] or 0.0
     groups = {group["teaching"]: group["id"] for group in episodes["groups"]}
     gate["frozen_until"] = end_of_span(gate["frozen_until"], life["latest"])

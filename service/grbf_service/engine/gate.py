@@ -31,6 +31,8 @@ class Gate(Struct):
         off = np.maximum.accumulate(np.where(is_on, -1, places))
         last_off = np.where(off < 0, self.last_off, clock[off])
         is_running = is_on & ((np.abs(clock - last_off) > rules.settle.amount) | (rules.settle.amount == 0))
-        self.is_on, self.is_running, self.last_off = bool(is_on[-1]), bool(is_running[-1]), float(last_off[-1])
+        self.is_on = bool(is_on[-1])
+        self.is_running = bool(is_running[-1])
+        self.last_off = float(last_off[-1])
         modes[~is_running] = ASK
         return modes

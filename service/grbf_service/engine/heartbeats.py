@@ -62,7 +62,10 @@ class Heartbeats(Struct):
             heartbeat.gap, heartbeat.gaps = max(gap, FADING * heartbeat.gap), heartbeat.gaps + 1
             if heartbeat.alert:
                 self._leave(key, heartbeat)
-        heartbeat.heard, heartbeat.sample, heartbeat.time, heartbeat.fixed = self.now, sample, time, fixed
+        heartbeat.heard = self.now
+        heartbeat.sample = sample
+        heartbeat.time = time
+        heartbeat.fixed = fixed
         if fixed is not None:
             self.next_look = min(self.next_look, self.now + fixed)
 
@@ -82,7 +85,8 @@ class Heartbeats(Struct):
 
     def tick(self, now: float, is_muted: Callable[[str], bool], backfill: bool = False) -> list[Alert]:
         """Move on to `now`, and return the events that are due."""
-        self.now, events = now, []
+        self.now = now
+        events = []
         if now >= self.next_look:
             waiting = {key: heartbeat for key, heartbeat in self.by_key.items() if heartbeat.alert is None}
             if any(now - heartbeat.heard >= heartbeat.patience for heartbeat in waiting.values()):
@@ -106,7 +110,8 @@ class Heartbeats(Struct):
         return outage.alert
 
     def _leave(self, key: str, heartbeat: Heartbeat) -> None:
-        outage, heartbeat.alert = self.outages[str(heartbeat.alert)], None
+        outage = self.outages[str(heartbeat.alert)]
+        heartbeat.alert = None
         del outage.keys[key]
         outage.is_changed = True
 
@@ -129,7 +134,8 @@ class Heartbeats(Struct):
 
     def _join(self, outage: Outage, keys: list[str]) -> None:
         for key in keys:
-            outage.keys[key], self.by_key[key].alert = None, outage.alert.id
+            outage.keys[key] = None
+            self.by_key[key].alert = outage.alert.id
 
     def _report(self, outage: Outage, cause: Cause, is_muted: Callable[[str], bool]) -> Alert:
         keys, alert = list(outage.keys), outage.alert

@@ -70,7 +70,9 @@ class Stream:
 
     def take(self, samples: Samples, events: list[Alert]) -> list[Scored]:
         """Score and learn the samples. If this raises one of the library's errors, nothing has changed."""
-        model, state, labels = self.model, self.state, samples.labels
+        model = self.model
+        state = self.state
+        labels = samples.labels
         names = model.columns.names if samples.features is None else samples.features
         values = np.frombuffer(bytearray(samples.rows), "<f8").reshape(-1, len(names))
         if samples.times is None:
@@ -110,7 +112,9 @@ class Stream:
 
     def _cross_backfill(self, stamps: Doubles, samples: Samples) -> Doubles:
         """Advance the clock. Old samples, and the gap from them to the first live one, use up no mute or freeze."""
-        state, clock, before = self.state, self.clock, self.clock.now
+        state = self.state
+        clock = self.clock
+        before = self.clock.now
         count = len(stamps) if samples.backfill else 1
         uncounted = clock.advance(stamps[:count])
         if not samples.backfill:
@@ -130,7 +134,9 @@ class Stream:
         mode: int,
         events: list[Alert],
     ) -> Scored:
-        model, state, episodes = self.model, self.state, self.state.episodes
+        model = self.model
+        state = self.state
+        episodes = self.state.episodes
         first = state.samples + 1
 
         def hear(row: int, signal: Signal) -> None:

@@ -41,7 +41,8 @@ class Assembler:
     def __init__(self, interval: float | None, max_age: float, held: dict[str, Held] | None = None) -> None:
         if interval is not None and interval < 1e-3:
             raise ServiceError("the interval must be a millisecond or more")
-        self._interval, self._max_age = interval, max_age
+        self._interval = interval
+        self._max_age = max_age
         self._longest_fill = max(LONGEST_FILL, 10 * (interval or 0.0))
         self.held = {} if held is None else held
         self.oddities: Counter[str] = Counter()
@@ -80,7 +81,8 @@ class Assembler:
     def _cut(self, key: str, held: Held) -> list[Sample]:
         """The sample that has been begun, if any. The next reading starts afresh, whatever its time."""
         samples = self._until(key, held, math.nextafter(held.due, math.inf)) if held.unsent else []
-        held.due, held.sent = math.inf, -math.inf
+        held.due = math.inf
+        held.sent = -math.inf
         return samples
 
     def _until(self, key: str, held: Held, end: float) -> list[Sample]:

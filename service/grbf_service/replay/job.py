@@ -57,7 +57,9 @@ class Job:
         if self.has_incidents:
             self.trials = [Trial.of(sensitivity, layers, self.healthy) for sensitivity in incidents.SENSITIVITIES]
         with ExitStack() as stack:
-            engine, maintenance, overlap = Engine(book), None, None
+            engine = Engine(book)
+            maintenance = None
+            overlap = None
             if self.state:
                 database = Database(self.state)
                 stack.callback(database.close)
@@ -65,7 +67,9 @@ class Job:
                 maintenance, overlap = Maintenance(engine), engine.overlap
             elif self.has_several_files:
                 overlap = Overlap(stack.enter_context(closing(Connection.temporary())))
-            answers, runner, keys = Answers(self.out), Runner(engine, self.healthy, bool(self.state)), dict[str, None]()
+            answers = Answers(self.out)
+            runner = Runner(engine, self.healthy, bool(self.state))
+            keys = dict[str, None]()
             stack.callback(answers.close)
             run = uuid.uuid4().hex
             for chunk in chunks:
@@ -97,7 +101,9 @@ class Job:
             return chunk
         prints, is_new = fingerprints(chunk.features, chunk.values, chunk.times), np.ones(len(chunk), bool)
         for key, places in chunk.by_key():
-            stream, own, times = engine.prepare(key), prints[places], chunk.times[places]
+            stream = engine.prepare(key)
+            own = prints[places]
+            times = chunk.times[places]
             is_new[places] = kept = overlap.is_new(stream, source, own, times)
             if kept.any():
                 overlap.add(key, source, stream.state.samples + 1, own[kept], times[kept], time.time())

@@ -25,7 +25,9 @@ _STYLE |= {"axes.spines.right": False, "axes.titlelocation": "left", "axes.title
 
 def draw(trace: Trace, alerts: list[Alert]) -> str:
     """The chart as SVG. The features that alerts name come first."""
-    low, high, names = trace.low.rows, trace.high.rows, trace.low.features
+    low = trace.low.rows
+    high = trace.high.rows
+    names = trace.low.features
     blamed = [finding.feature for alert in alerts for finding in alert.findings if finding.feature in names]
     shown = list(dict.fromkeys(blamed + names))[:MOST_SIGNALS]
     times, samples = low[:, scored.TIME], low[:, scored.SAMPLE]

@@ -13,9 +13,11 @@ class Trace:
     """The least and the greatest value in each run of `stride` samples, so that no spike is lost."""
 
     def __init__(self, is_timed: bool) -> None:
-        self.is_timed, self.stride = is_timed, 1
+        self.is_timed = is_timed
+        self.stride = 1
         self.low = self.high = scored.joined([])
-        self._runs, self._count = np.zeros(0, np.int64), 0
+        self._runs = np.zeros(0, np.int64)
+        self._count = 0
 
     def add(self, table: Table) -> None:
         table = Table(table.features[:MOST_FEATURES], table.rows[:, : scored.FEATURES + MOST_FEATURES])

@@ -34,9 +34,11 @@ class Authenticator:
     """Answers ZeroMQ's authentication requests (ZAP) from the daemon's own loop. While it cannot, nobody gets in."""
 
     def __init__(self, context: zmq.Context[zmq.Socket[bytes]], folder: Path) -> None:
-        self._folder, self._pair = folder, server_pair(folder)
+        self._folder = folder
+        self._pair = server_pair(folder)
         self.allowed: dict[str, str] = {}  # from public key to role/name
-        self.refused, self._is_starved = 0, False
+        self.refused = 0
+        self._is_starved = False
         self._refused_keys: set[str] = set()
         self._unreadable: set[str] = set()  # entries and folders that have been logged as such
         self._entries: dict[_Stamp, _Entry] = {}
@@ -50,7 +52,9 @@ class Authenticator:
 
     def reload(self) -> list[str]:
         """Read the entries that have changed, and return who has left the list. An unreadable one allows nobody."""
-        before, was_starved, self._is_starved = self.allowed, self._is_starved, False
+        before = self.allowed
+        was_starved = self._is_starved
+        self._is_starved = False
         try:
             self._entries = dict(entry for role in ROLES for entry in self._read_role(role))
         except OSError as error:
@@ -63,7 +67,8 @@ class Authenticator:
         return [name for public, name in before.items() if public not in self.allowed]
 
     def guard(self, socket: zmq.Socket[bytes]) -> None:
-        socket.curve_secretkey, socket.curve_server = self._pair.secret.encode(), True
+        socket.curve_secretkey = self._pair.secret.encode()
+        socket.curve_server = True
         socket.zap_domain = b"grbf"
         socket.set(zmq.ZAP_ENFORCE_DOMAIN, 1)
 

@@ -47,7 +47,8 @@ _log = logging.getLogger(__name__)
 
 class Daemon:
     def __init__(self, options: Options) -> None:
-        self._options, self._tally = options, metrics.Tally()
+        self._options = options
+        self._tally = metrics.Tally()
         self._book = config.SettingsBook(options.settings)
         self._retention = Retention(config.seconds(options.history), options.history_mb << 20)
         self._lock = threading.Lock()  # held by the loop for a turn, and by a scrape while it copies
@@ -138,7 +139,9 @@ class Daemon:
 
     def _commit(self, turn: Turn, is_loaded: bool) -> None:
         """Under load, upkeep joins the turn's transaction. Otherwise it follows the answers, in one of its own."""
-        database, maintenance, elapsed = self._database, self._maintenance, time.monotonic() - turn.started
+        database = self._database
+        maintenance = self._maintenance
+        elapsed = time.monotonic() - turn.started
         if is_loaded and not self._dispatcher.problem:
             maintenance.work(MAINTENANCE_BEHIND if maintenance.is_behind else MAINTENANCE_LOADED)
         if is_loaded and not turn.alerts:  # a scrape must see no alert that may yet be lost

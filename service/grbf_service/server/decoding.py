@@ -35,7 +35,8 @@ class Undecodable(ServiceError):
         except _FAULTS:
             self.envelope = Envelope(v=VERSION)
         if self.envelope.v != VERSION:
-            self.args, self.cause = (f"version {self.envelope.v} is unknown: send v = {VERSION}",), "version"
+            self.args = (f"version {self.envelope.v} is unknown: send v = {VERSION}",)
+            self.cause = "version"
 
 
 def decode(data: Any) -> Request:

@@ -44,7 +44,8 @@ class Unfinished:
 
 class Dispatcher:
     def __init__(self, api: Api, rejections: Counter[str]) -> None:
-        self.api, self.rejections = api, rejections
+        self.api = api
+        self.rejections = rejections
         self.problem: StorageError | None = None  # while this is set, nothing is taken
         self._accounts = api.engine.deduplication
         self._replies: list[tuple[Route, Reply | Unfinished]] = []
@@ -105,7 +106,8 @@ class Dispatcher:
         ingest.failed.clear()
         for client, (_, ack) in self._acks.items():
             account = self._accounts.account(client)
-            ack.seq, ack.noted = account.seq, account.noted
+            ack.seq = account.seq
+            ack.noted = account.noted
         # A sync is answered last and as of now, since a number that fell would mean that the state was replaced.
         for route, client, sync in self._syncs:
             account = self._accounts.account(client)
@@ -115,7 +117,9 @@ class Dispatcher:
 
     def clear(self) -> None:
         """Begin the next turn."""
-        self._replies, self._acks, self._syncs = [], {}, []
+        self._replies = []
+        self._acks = {}
+        self._syncs = []
         self.has_answer = False
         self.api.ingest.scored.clear()
 
@@ -144,7 +148,8 @@ class Dispatcher:
         except Exception as error:
             answer = refusal(error, self.rejections)
         reply = answer if isinstance(answer, Reply) else Unfinished(query.seq, answer)
-        reply.seq, self.has_answer = query.seq, True
+        reply.seq = query.seq
+        self.has_answer = True
         self._replies.append((route, reply))
 
     def _report(self, sender: Sender, outcome: Done | Refusal | None) -> None:

@@ -32,7 +32,9 @@ class Turn:
 
 class Outbox:
     def __init__(self, sockets: Sockets, replies: Replies, tally: Tally) -> None:
-        self._sockets, self._replies, self._tally = sockets, replies, tally
+        self._sockets = sockets
+        self._replies = replies
+        self._tally = tally
         self.turn: Turn | None = None
 
     def hold(

@@ -11,7 +11,9 @@ from grbf_wire.replies import Reply
 
 class Replies:
     def __init__(self, sockets: Sockets, readers: Readers, rejections: Counter[str]) -> None:
-        self._sockets, self._readers, self._rejections = sockets, readers, rejections
+        self._sockets = sockets
+        self._readers = readers
+        self._rejections = rejections
         self._queues: dict[bytes, deque[tuple[Route, Reply | Unfinished]]] = {}  # of the peers with a read under way
         self._reading: dict[bytes, Future[Reply]] = {}  # the first of each queue
         self._finished: deque[bytes] = deque()

@@ -39,8 +39,10 @@ def check_exposure(options: Options) -> None:
 
 class Sockets:
     def __init__(self, options: Options) -> None:
-        self._context, self._options = zmq.Context(), options
-        self._context.linger, self._context.maxmsgsize = 0, LARGEST_FRAME + 4096
+        self._context = zmq.Context()
+        self._options = options
+        self._context.linger = 0
+        self._context.maxmsgsize = LARGEST_FRAME + 4096
         self._context.rcvhwm = self._context.sndhwm = QUEUE_DEPTH
         # A machine that loses power closes no connection. This notices within half a minute.
         self._context.tcp_keepalive = 1

@@ -77,14 +77,16 @@ class Database(Connection):
 
     def write_deferred(self) -> None:
         self._wait()
-        deferred, self._deferred = self._deferred, []
+        deferred = self._deferred
+        self._deferred = []
         for call in deferred:
             call()
 
     def commit_in_background(self) -> Future[None]:
         """Any other use waits for this to end. If it fails, each raises its error until `roll_back`."""
         self._wait()
-        work, self._deferred = [*self._deferred, self.commit], []
+        work = [*self._deferred, self.commit]
+        self._deferred = []
 
         def carry_out() -> None:
             _thread.is_writer = True
@@ -97,7 +99,8 @@ class Database(Connection):
     def roll_back(self) -> None:
         if self.committing:
             self.committing.exception()
-        self.committing, self._deferred = None, []
+        self.committing = None
+        self._deferred = []
         self._connection.rollback()
 
     def empty_log(self) -> bool:

@@ -158,10 +158,12 @@ class DurableEngine(Engine):
             self.history.write(key, now)
         if self._deleted:
             erasure.schedule(self.database, self._deleted, self.journal.position)
-            self._deleted, self.is_erasing = [], True
+            self._deleted = []
+            self.is_erasing = True
         self.deadlines.write()
         self.deduplication.write(now)
-        events, self._logged = self._logged, []
+        events = self._logged
+        self._logged = []
         return events
 
     def save(self, key: str) -> int:
@@ -241,14 +243,13 @@ class DurableEngine(Engine):
             elif not heartbeat.alert:
                 heartbeat.heard = self.heartbeats.now
         for stream in self.streams.values():
-            stream.used, state = self.heartbeats.now, stream.state
+            stream.used = self.heartbeats.now
+            state = stream.state
             if state.samples and not state.is_backfill:
                 heartbeat = self.heartbeats.by_key.setdefault(stream.key, Heartbeat(self.heartbeats.now))
-                heartbeat.sample, heartbeat.time, heartbeat.fixed = (
-                    state.samples,
-                    state.latest,
-                    stream.rules.silent_after,
-                )
+                heartbeat.sample = state.samples
+                heartbeat.time = state.latest
+                heartbeat.fixed = stream.rules.silent_after
 
     def _redo(self, message: messages.Message, stored: int) -> None:
         """Apply a journalled message again. Its alerts were logged with it."""

@@ -44,7 +44,8 @@ class _Waiting:
 
 class History:
     def __init__(self, database: Database, retention: Retention) -> None:
-        self._database, self._retention = database, retention
+        self._database = database
+        self._retention = retention
         self._waiting: dict[str, list[_Waiting]] = {}
         self.waiting_bytes = 0
         self.full: set[str] = set()  # keys with a whole chunk waiting

@@ -28,7 +28,8 @@ WRITE_RATE = 400e6  # bytes a second, at which deferred writes count against the
 
 class Maintenance:
     def __init__(self, engine: DurableEngine, memory: int = MEMORY) -> None:
-        self._engine, self._memory = engine, memory
+        self._engine = engine
+        self._memory = memory
         self._doing: Iterator[float] | None = None
         self._erasing: Iterator[None] | None = None
         self._erase_at = 0.0
@@ -52,7 +53,8 @@ class Maintenance:
 
     def work(self, seconds: float) -> None:
         """Do what is due for about this long. The engine's changes must have been staged, and a commit must follow."""
-        deadline, self._slice = time.monotonic() + seconds, seconds
+        deadline = time.monotonic() + seconds
+        self._slice = seconds
         for size in self._due():
             deadline -= size / WRITE_RATE
             if time.monotonic() > deadline:
@@ -96,7 +98,9 @@ class Maintenance:
 
     def _round(self) -> Iterator[float]:
         engine = self._engine
-        position, engine.journal.fresh_bytes, self._round_at = engine.journal.position, 0, time.monotonic()
+        position = engine.journal.position
+        engine.journal.fresh_bytes = 0
+        self._round_at = time.monotonic()
         single = {key for key, place in engine.snapshots.places.items() if not place.is_doubled}
         for key in [*engine.unsaved, *(single - engine.unsaved)]:
             if key in engine.unsaved:
@@ -131,7 +135,8 @@ class Maintenance:
             yield math.inf
 
     def _save_heartbeats(self) -> None:
-        engine, self._heartbeats_position = self._engine, self._engine.journal.position
+        engine = self._engine
+        self._heartbeats_position = self._engine.journal.position
         engine.database.defer(engine.database.put, "heartbeats", msgspec.Raw(msgspec.msgpack.encode(engine.heartbeats)))
 
     def _double(self, key: str) -> None:

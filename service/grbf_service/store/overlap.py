@@ -23,7 +23,8 @@ Prints = NDArray[np.uint64]
 
 class Overlap:
     def __init__(self, connection: Connection, history: History | None = None) -> None:
-        self._connection, self._history = connection, history
+        self._connection = connection
+        self._history = history
 
     def is_new(self, stream: Stream, source: str, prints: Prints, times: Doubles) -> NDArray[np.bool_]:
         """Which rows the key's present model has not had, from anywhere but this same `source`."""
@@ -47,7 +48,9 @@ class Overlap:
             yield
 
     def _held(self, stream: Stream, source: str, times: Doubles) -> Iterator[Prints]:
-        key, since, read = stream.key, stream.state.model_since, self._connection.read
+        key = stream.key
+        since = stream.state.model_since
+        read = self._connection.read
         query = "SELECT id FROM fingerprints WHERE key = ? AND until >= ? AND since <= ? AND source != ? AND first > ?"
         for (chunk,) in read(query, key, times.min(), times.max(), source, since):
             yield np.frombuffer(read("SELECT data FROM fingerprints WHERE id = ?", chunk)[0][0], "<u8")

@@ -22,7 +22,8 @@ class Place(NamedTuple):
 
 class Snapshots:
     def __init__(self, database: Database) -> None:
-        self._database, self._defer = database, partial(database.defer, database.write)
+        self._database = database
+        self._defer = partial(database.defer, database.write)
         rows = database.read(
             "SELECT key, max(generation), max(position), min(position) = max(position), max(length(data))"
             " FROM snapshots GROUP BY key"

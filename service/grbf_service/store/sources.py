@@ -54,7 +54,9 @@ class Sources:
 
     def write(self, name: str, keys: set[str], receipts: list[bytes]) -> None:
         """Store the source, what it holds for these keys, and new receipts."""
-        database, source, encode = self._database, self.by_name[name], msgspec.msgpack.encode
+        database = self._database
+        source = self.by_name[name]
+        encode = msgspec.msgpack.encode
         source.receipts += len(receipts)
         database.defer(database.write, "REPLACE INTO sources VALUES (?, ?)", name, encode(source))
         rows = [(name, key, encode(self._held[name][key])) for key in keys]

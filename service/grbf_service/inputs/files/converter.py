@@ -19,7 +19,9 @@ TOTALS = ("total", "totals", "grand total", "sum", "average")
 
 class Converter:
     def __init__(self, options: ReadOptions, key: str, gaps: Gaps) -> None:
-        self._options, self._key, self._gaps = options, key, gaps
+        self._options = options
+        self._key = key
+        self._gaps = gaps
         self._times: TimeReader | None = None
         self._latest = np.nan
         self._sentinels = [numbers.parse(cell, ".") for text in options.missing for cell in text.split(",")]

@@ -38,7 +38,9 @@ def survey(text: str, options: ReadOptions) -> Layout:
     lines = (lines[:-1] if len(text) > 1 << 20 else lines)[:HEAD_ROWS]
     delimiter, quote = _dialect(lines, options)
     reader = csv.reader(lines, delimiter=delimiter, quotechar=quote, skipinitialspace=True)
-    rows, starts, line = [], [], 0
+    rows = []
+    starts = []
+    line = 0
     for cells in reader:
         if any(cell.strip() for cell in cells) and not (cells[0].startswith("#") and len(cells) == 1):
             rows.append([cell.strip() for cell in cells])

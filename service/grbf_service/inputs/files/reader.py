@@ -24,7 +24,9 @@ class Reader:
     """`tell` is given lines about how each file was read, unless the file before was read the same way."""
 
     def __init__(self, paths: Sequence[Path], options: ReadOptions, tell: Callable[[list[str]], None]) -> None:
-        self._paths, self._options, self._tell = paths, options, tell
+        self._paths = paths
+        self._options = options
+        self._tell = tell
         self.key = options.name or ("stream" if paths[0] == PIPE else paths[0].name.partition(".")[0] or "stream")
         self.gaps = Gaps()
         self.size = sum(path.stat().st_size for path in paths) if all(map(Path.is_file, paths)) else None

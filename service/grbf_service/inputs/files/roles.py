@@ -62,7 +62,8 @@ def assign(head: pd.DataFrame, options: ReadOptions) -> Roles:
     roles = Roles()
     roles.left_out = {str(take(name, "--ignore")): "ignored" for name in _split(options.ignore, free)}
     roles.time = [str(take(name, "--time")) for name in _split([options.time] if options.time else [], free)]
-    roles.label, roles.key = take(options.label, "--label", "label"), take(options.key, "--key", "key")
+    roles.label = take(options.label, "--label", "label")
+    roles.key = take(options.key, "--key", "key")
     if not roles.time:
         dated = [name for name in free if _is_dated(head[name])]
         roles.time = [name for name in [take(None, "", *TIME_NAMES) or (dated and take(dated[0], ""))] if name]
@@ -72,11 +73,13 @@ def assign(head: pd.DataFrame, options: ReadOptions) -> Roles:
             roles.time = [name if name in roles.time else str(take(name, "")) for name in (days[0], clocks[0])]
     folded = {name.casefold() for name in free}
     if options.tags or (folded & {"tag", "tagname"} and "value" in folded):
-        roles.tag, value = take(None, "", "tag", "tagname", "name", "point"), take(None, "", "value")
+        roles.tag = take(None, "", "tag", "tagname", "name", "point")
+        value = take(None, "", "value")
         if not (roles.tag and value and roles.time):
             raise ServiceError("to read one tag to a row, it needs the columns tag, time and value")
         quality = take(options.quality, "--quality", "quality")
-        roles.features, roles.qualities = [value], {value: quality} if quality else {}
+        roles.features = [value]
+        roles.qualities = {value: quality} if quality else {}
         roles.left_out |= dict.fromkeys(free, "not a tag, time or value")
         return roles
     whole_row = take(options.quality, "--quality")

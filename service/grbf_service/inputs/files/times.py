@@ -36,7 +36,9 @@ class TimeReader:
 
     def __init__(self, time_format: str | None, timezone: str, decimal: str = ".") -> None:
         self._formats = [time_format] if time_format else []
-        self._zone, self._decimal, self._latest = zone(timezone), decimal, -np.inf
+        self._zone = zone(timezone)
+        self._decimal = decimal
+        self._latest = -np.inf
 
     def read(self, column: pd.Series) -> Doubles:
         """NaN where a cell is empty or has no digit."""

@@ -85,17 +85,21 @@ class Bridge:
         self._was_used = bool(found.filters)
         found.stale_filters = sorted({*found.filters, *found.stale_filters} - {*self._options.topics})
         found.filters = list(self._options.topics)
-        self._session, self._alert_log = found, log.log
+        self._session = found
+        self._alert_log = log.log
         self._passing.clear()
         self._relay(claim=True, note=msgspec.msgpack.encode(found))
 
     def _relay_until_stopped(self) -> None:
-        broker, connections, before = self._broker, 0, time.monotonic()
+        broker = self._broker
+        connections = 0
+        before = time.monotonic()
         while not self._is_stopping:
             if broker.failure:
                 raise ServiceError(broker.failure)
             if broker.connections != connections or time.monotonic() - before > PATIENCE:
-                connections, self._backlog_until = broker.connections, time.monotonic() + LONGEST_BACKLOG
+                connections = broker.connections
+                self._backlog_until = time.monotonic() + LONGEST_BACKLOG
             deliveries = self._take(PAUSE)
             now = time.monotonic()
             is_listening = broker.is_connected and now > self._backlog_until
@@ -134,7 +138,9 @@ class Bridge:
 
     def _take(self, seconds: float) -> list[Delivery]:
         """The messages that are waiting, or else the first to come within this time."""
-        deliveries, readings, is_queued = [], 0, time.monotonic() < self._backlog_until
+        deliveries = []
+        readings = 0
+        is_queued = time.monotonic() < self._backlog_until
         with contextlib.suppress(queue.Empty):
             while readings < MOST_READINGS:
                 self._taken.append(message := self._broker.inbox.get(timeout=0 if self._taken else seconds))

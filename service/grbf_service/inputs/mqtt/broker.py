@@ -126,7 +126,8 @@ class Broker:
 
     def _on_disconnect(self, *_: Any) -> None:
         with self._acknowledging:
-            was_connected, self.is_connected = self.is_connected, False
+            was_connected = self.is_connected
+            self.is_connected = False
         if was_connected and not self._is_closing:
             _log.warning("lost the broker; reconnecting")
 

@@ -19,13 +19,16 @@ MOST_FIELDS = 8 * MOST_FEATURES  # in one message
 
 class Decoder:
     def __init__(self, options: BridgeOptions, tags: str | None, complain: Callable[[str], None]) -> None:
-        self._options, self._complain = options, complain
+        self._options = options
+        self._complain = complain
         self._pattern = TagPattern(tags or "{key}/{feature}", "stream", is_key_greedy=not tags)
         self._is_wanted = functools.lru_cache(100_000)(self._matches)
 
     def delivery(self, message: Message, is_queued: bool) -> Delivery:
         """A message that gives no readings still gets a receipt, so that receipts keep step with packet numbers."""
-        content, topic, stamp = message.content, "", None
+        content = message.content
+        topic = ""
+        stamp = None
         readings: list[tuple[str, str, float]] = []
         try:
             topic = content.topic

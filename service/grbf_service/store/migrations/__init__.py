@@ -19,7 +19,9 @@ _log = logging.getLogger(__name__)
 
 def migrate(folder: Path) -> None:
     """The caller holds the folder's lock."""
-    path, copy, finished = folder / FILE, folder / f"{FILE}.migrating", folder / f"{FILE}.migrated"
+    path = folder / FILE
+    copy = folder / f"{FILE}.migrating"
+    finished = folder / f"{FILE}.migrated"
     if path.exists():
         with closing(Connection(path)) as original:
             if not 0 < (found := original.format) < FORMAT:
