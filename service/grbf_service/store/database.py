@@ -22,6 +22,7 @@ SPARE = 8 << 20  # bytes that must fit before a full disk counts as having room 
 
 _PRAGMAS = """
 PRAGMA wal_autocheckpoint = 256;  -- a long checkpoint delays answers
+PRAGMA cache_size = -24576;  -- KiB, so that pages which are freed stay in memory until they are reused
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = FULL;
 PRAGMA journal_size_limit = 67108864;
@@ -74,6 +75,10 @@ class Database(Connection):
     def defer(self, writes: Callable[..., object], *arguments: Any) -> None:
         """Put off a call that writes until the database is next used, so that a commit's thread can make it."""
         self._deferred.append(partial(writes, *arguments))
+
+    def defer_first(self, deletes: Callable[[], object]) -> None:
+        """`defer` ahead of the other writes. They then reuse the pages that it frees, which saves zeroing those."""
+        self._deferred.insert(0, deletes)
 
     def write_deferred(self) -> None:
         self._wait()

@@ -20,6 +20,7 @@ MOST_WAITING = 32 << 20  # bytes of history in memory
 ROUND_EVERY = 3600.0  # seconds
 SWEEP_EVERY = 10.0
 ERASE_AGAIN = 1.0  # seconds, while a reader such as a backup still needs what was deleted
+MOST_FREED = 1536  # pages in one transaction: about as many as its other writes reuse, under load
 IDLE = 900.0  # seconds after which a key leaves memory
 MEMORY = 4 << 30  # bytes of models, past which the least recently used leave
 OVERHEAD = 48 << 10  # bytes of Python objects around a key's arrays
@@ -123,15 +124,16 @@ class Maintenance:
 
     def _in_background(self, steps: Iterator[None]) -> Iterator[float]:
         """Take steps that use only the database, a slice to each commit."""
-        is_over = False
+        database, is_over = self._engine.database, False
 
         def advance() -> None:
             nonlocal is_over
             deadline = time.monotonic() + self._slice
-            is_over = all(time.monotonic() < deadline for _ in steps)
+            most_free = math.inf if self.is_behind else database.free_pages() + MOST_FREED
+            is_over = all(time.monotonic() < deadline and database.free_pages() < most_free for _ in steps)
 
         while not is_over:
-            self._engine.database.defer(advance)
+            database.defer_first(advance)
             yield math.inf
 
     def _save_heartbeats(self) -> None:
