@@ -19,8 +19,9 @@ FLAGS = "--warm-up", "2000", "--history-mb", "256", "--silent-after", "never"
 
 def run(folder):
     soak()
-    tests = Path(__file__).parent.parent / "tests" / "daemon"
-    sys.exit(pytest.main([str(tests / "test_crashes.py"), str(tests / "test_fuzz.py"), "--full", "-q", "-s"]))
+    tests = Path(__file__).parent.parent / "tests"
+    chosen = "daemon/test_crashes.py", "mqtt/test_bridge.py::test_kills_and_stops_lose_nothing_and_repeat_nothing"
+    sys.exit(pytest.main([*(str(tests / name) for name in (*chosen, "daemon/test_fuzz.py")), "--full", "-q", "-s"]))
 
 
 def soak():

@@ -6,7 +6,7 @@ import threading
 import numpy as np
 
 from grbf_service.config import SettingsBook
-from grbf_service.engine import messages
+from grbf_service.engine import messages, snapshot
 from grbf_service.engine.engine import Engine
 from grbf_wire.settings import Settings
 
@@ -16,7 +16,7 @@ _log = logging.getLogger(__name__)
 
 
 def warm_up() -> None:
-    """Take a made-up key through all its stages."""
+    """Take a made-up key through all its stages, and store and load it."""
     notice = threading.Timer(PATIENCE, _log.info, ["preparing the kernels, which takes half a minute the first time"])
     notice.daemon = True
     notice.start()
@@ -24,4 +24,5 @@ def warm_up() -> None:
     engine.prepare("key")
     rows = np.arange(40.0) % 7
     engine.apply(messages.Samples("key", ["a", "b"], rows.tobytes(), None, ["state", None] * 10))
+    snapshot.load("key", snapshot.dump(engine.streams["key"]))
     notice.cancel()
