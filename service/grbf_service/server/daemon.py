@@ -143,7 +143,7 @@ class Daemon:
         maintenance = self._maintenance
         elapsed = time.monotonic() - turn.started
         if is_loaded and not self._dispatcher.problem:
-            maintenance.work(MAINTENANCE_BEHIND if maintenance.is_behind else MAINTENANCE_LOADED)
+            maintenance.work(MAINTENANCE_BEHIND if maintenance.is_behind else MAINTENANCE_LOADED, is_loaded)
         if is_loaded and not turn.alerts:  # a scrape must see no alert that may yet be lost
             turn.commit = database.commit_in_background()
             return

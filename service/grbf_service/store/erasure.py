@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from grbf_service.engine.messages import Delete, Message
 from grbf_service.store.connection import Connection
-from grbf_service.store.journal import DamagedEntryError, positions, read_entry, write_entry
+from grbf_service.store.journal import DamagedEntryError, encode_entry, positions, read_entry, write_entry
 
 PAGES = 128  # given back in one step
 
@@ -42,7 +42,7 @@ def _clear(connection: Connection, position: int, deleted: dict[str, int]) -> No
         return
     if len(kept := _without(entry, position, deleted)) < len(entry):
         connection.write("DELETE FROM journal WHERE position = ?", position)
-        write_entry(connection, position, kept)
+        write_entry(connection, position, encode_entry(kept))
 
 
 def _without(entry: Sequence[Message], position: int, deleted: dict[str, int]) -> list[Message]:

@@ -34,6 +34,7 @@ class Maintenance:
         self._doing: Iterator[float] | None = None
         self._erasing: Iterator[None] | None = None
         self._erase_at = 0.0
+        self._is_loaded = False
         self._slice = math.inf  # seconds that one transaction may spend on pruning
         self._round_at = self._swept_at = time.monotonic()
         self._journal_limit = LEAST_JOURNAL
@@ -52,10 +53,11 @@ class Maintenance:
         engine = self._engine
         return engine.journal.fresh_bytes > self._journal_limit or engine.history.waiting_bytes > 2 * MOST_WAITING
 
-    def work(self, seconds: float) -> None:
+    def work(self, seconds: float, is_loaded: bool = False) -> None:
         """Do what is due for about this long. The engine's changes must have been staged, and a commit must follow."""
         deadline = time.monotonic() + seconds
         self._slice = seconds
+        self._is_loaded = is_loaded
         for size in self._due():
             deadline -= size / WRITE_RATE
             if time.monotonic() > deadline:
@@ -81,6 +83,7 @@ class Maintenance:
     def finish(self) -> None:
         """Snapshot every key, so that the next start has no journal to replay."""
         self._doing = self._round()
+        self._is_loaded = False
         self.catch_up()
         self._engine.database.commit()
         if self._engine.is_erasing:
@@ -117,9 +120,10 @@ class Maintenance:
     def _close_round(self, position: int) -> Iterator[None]:
         """The journal is kept back to the round before, for a key that must fall back to its older snapshot."""
         engine = self._engine
-        previous = engine.database.get("saved", int, 0)
+        engine.journal.spent = engine.database.get("saved", int, 0)
         engine.database.put("saved", position)
-        yield from engine.journal.prune(previous)
+        if not (self._is_loaded and engine.journal.is_recycling):
+            yield from engine.journal.prune()
         engine.deduplication.prune(time.time())
 
     def _in_background(self, steps: Iterator[None]) -> Iterator[float]:
