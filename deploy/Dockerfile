@@ -1,4 +1,4 @@
-FROM python:3.12-slim
+FROM python:3.14-slim
 COPY . /source
 RUN pip install --no-cache-dir /source && rm -r /source
 RUN useradd --uid 10001 --no-create-home grbf && install -d -o grbf -m 700 /var/lib/grbf

@@ -5,22 +5,18 @@ import itertools
 import os
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
 LEAST_ROWS = 128  # that repay waking a thread
 CORES = os.cpu_count() or 1
-
-First = TypeVar("First")
-Second = TypeVar("Second")
 
 
 @functools.cache
 def _pool(purpose: str, process: int) -> ThreadPoolExecutor:
     """Threads do not survive a fork. Each purpose has its own, so that no job waits for a place that it holds."""
-    return ThreadPoolExecutor(CORES)
+    return ThreadPoolExecutor(1 if purpose == "queue" else CORES)
 
 
-def _submit(purpose: str, job: Callable[[], First]) -> Future[First]:
+def _submit[First](purpose: str, job: Callable[[], First]) -> Future[First]:
     """The job runs once. A pool refuses it after the main thread ends, or queues it and fails to start a thread."""
     future, turns = Future[First](), itertools.count()
 
@@ -38,12 +34,19 @@ def _submit(purpose: str, job: Callable[[], First]) -> Future[First]:
     return future
 
 
-def start(job: Callable[[], First]) -> Future[First]:
+def start[First](job: Callable[[], First]) -> Future[First]:
     """Run a job on the next free core."""
     return _submit("start", job)
 
 
-def side_by_side(rows: int, first: Callable[[], First], second: Callable[[], Second]) -> tuple[First, Second]:
+def queue[First](job: Callable[[], First]) -> Future[First]:
+    """Run a job in the background, after all those that were queued before it."""
+    return _submit("queue", job)
+
+
+def side_by_side[First, Second](
+    rows: int, first: Callable[[], First], second: Callable[[], Second]
+) -> tuple[First, Second]:
     """The results of `first` and `second`, which share no state, and run at once if they have enough `rows`.
 
     Both have ended when this returns or raises.

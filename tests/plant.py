@@ -42,6 +42,13 @@ def healthy(count, seed=0, kind="normal", features=8):
     return np.exp(rows) if kind == "log-normal" else rows
 
 
+def daily_cycle(days, seed):
+    hours = np.arange(days * 1440) / 60
+    swings = np.column_stack([np.sin(2 * np.pi * (hours + 2 * j) / 24) * (j % 4) for j in range(8)])
+    swings[:, 0] = 8.0 * ((hours % 24 > 8) & (hours % 24 < 18))
+    return healthy(len(hours), seed) + 3 * swings, START + 3600 * hours
+
+
 def blobs(count, seed=0, classes=3, features=4):
     random = np.random.default_rng(seed)
     centres, labels = random.normal(0, 3, (classes, features)), random.integers(classes, size=count)
@@ -52,6 +59,10 @@ def samples(key, rows, first=0, labels=None):
     return messages.Samples(
         key, names(rows.shape[1]), rows.tobytes(), (START + first + np.arange(len(rows))).tobytes(), labels
     )
+
+
+def blamed(alert):
+    return {finding.feature for finding in alert.findings}
 
 
 class Outcome(NamedTuple):
@@ -69,19 +80,20 @@ class Outcome(NamedTuple):
         return self.scores[:, batch.ALERT] > 0
 
 
-def replay(rows, times=None, labels=None, features_settings=None, **settings):
+def replay(rows, times=None, labels=None, features_settings=None, features=None, **settings):
     """The rows as one key, through the code that `grbf replay` runs."""
     engine = Engine(SettingsBook([("*", Settings(**{"warm_up": WARM_UP, "features": features_settings} | settings))]))
     labels = None if labels is None else np.array(labels, object)
-    chunk = Chunk(names(rows.shape[1]), rows, ["key"], np.zeros(len(rows), np.int64), times, labels)
+    chunk = Chunk(features or names(rows.shape[1]), rows, ["key"], np.zeros(len(rows), np.int64), times, labels)
     scores = np.concatenate([scored.scores for scored in Runner(engine).feed(chunk)[0].scored])
     return Outcome(engine.take_events(), scores, status_of(engine.streams["key"]), engine)
 
 
 class Machine:
-    """A key of a real daemon, fed one sample a second."""
+    """A key of a real daemon, fed one sample each `interval` of seconds."""
 
-    def __init__(self, client, key, seed=0, offset=0.0, warm=True):
+    def __init__(self, client, key, seed=0, offset=0.0, warm=True, interval=1):
+        self.interval = interval
         self.client, self.key, self.sent = client, key, 0
         self.rows = healthy(40_000, seed) + offset
         if warm:
@@ -92,7 +104,7 @@ class Machine:
         rows, first = self.rows[self.sent : self.sent + count].copy(), self.sent
         for name, shift in shifts.items():
             rows[:, int(name[1:])] += shift
-        self.client.publish_many(self.key, rows, names(8), ts=START + first + np.arange(count))
+        self.client.publish_many(self.key, rows, names(8), ts=START + self.interval * (first + np.arange(count)))
         self.sent += count
         return [alert for alert in reversed(self.client.alerts(self.key)) if alert.opened_sample > first]
 

@@ -161,9 +161,19 @@ def remoteness(marks, x):
     return np.log(nearest[np.isfinite(nearest)] + landmarks.NEAREST).mean()
 
 
-def shift_level(baseline, averages, scale):
-    length = np.linalg.norm(averages[scale] @ cut(baseline.whiteners[0, scale], baseline.features))
-    return (length - baseline.usual[0, scale]) / (baseline.limit[0, scale] - baseline.usual[0, scale])
+def given_the_others(regimes, z):
+    """The likeliest neuron; and in it, each feature's residual and variance, from the covariance's own blocks."""
+    size, count = len(z), regimes.count
+    covariances, offsets = np.linalg.inv(regimes.precision[:count, :size, :size]), z - regimes.centres[:count, :size]
+    squares = np.array(
+        [offset @ np.linalg.solve(each, offset) for each, offset in zip(covariances, offsets, strict=True)]
+    )
+    winner = np.argmax(regimes.log_weight[:count] - 0.5 * (TAILS + size) * np.log1p(squares / TAILS))
+    covariance, offset, found = covariances[winner], offsets[winner], []
+    for j, others in enumerate(~np.eye(size, dtype=bool)):
+        slopes = np.linalg.solve(covariance[others][:, others], covariance[others, j])
+        found.append((offset[j] - slopes @ offset[others], covariance[j, j] - slopes @ covariance[others, j]))
+    return winner, *np.transpose(found)
 
 
 def published_activations(layer, x):

@@ -194,6 +194,13 @@ class Client:
         times = packing.seconds(since), packing.seconds(until)
         return self._channel.command(requests.Teach, label, normal, alert, key, first, last, *times, also)
 
+    def accept(self, keys: str, feature: str | None = None) -> Done:
+        """Take the present behaviour of the `keys`, or only that of a `feature`, as normal. Both may be patterns.
+
+        The answer's `teaching` is what `undo` takes.
+        """
+        return self._channel.command(requests.Accept, keys, feature)
+
     def undo(self, teaching: int | None = None) -> Done:
         """Take back the `teaching` with this number, by default the latest, from every key that had it."""
         return self._channel.command(requests.Undo, teaching)
@@ -222,9 +229,9 @@ class Client:
         """Let these `keys` learn again."""
         return self.control("unfreeze", keys)
 
-    def reanneal(self, keys: str) -> Done:
-        """Learn what is normal afresh. The old model is saved for `rollback`."""
-        return self.control("reanneal", keys)
+    def reanneal(self, keys: str, keep_faults: bool = False) -> Done:
+        """Learn what is normal afresh; `keep_faults` keeps the named ones. The old model is saved for `rollback`."""
+        return self.control("reanneal", keys, keep_faults=keep_faults)
 
     def save(self, keys: str) -> Done:
         """Save the model as a version for `rollback`."""
@@ -238,9 +245,16 @@ class Client:
         """Remove keys with their models, versions and samples."""
         return self.control("delete", keys)
 
-    def control(self, action: requests.Action, keys: str, span: str | None = None, version: int | None = None) -> Done:
-        """Any of the commands above, by the name of its `action`, with its `span` or `version`."""
-        return self._channel.command(requests.Control, action, keys, span, version)
+    def control(
+        self,
+        action: requests.Action,
+        keys: str,
+        span: str | None = None,
+        version: int | None = None,
+        keep_faults: bool = False,
+    ) -> Done:
+        """Any of the commands above, by the name of its `action`, with its `span`, `version` or `keep_faults`."""
+        return self._channel.command(requests.Control, action, keys, span, version, keep_faults)
 
     def versions(self, key: str) -> list[Version]:
         """The saved models of a `key`, newest first."""

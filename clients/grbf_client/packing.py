@@ -42,7 +42,7 @@ def rows(values: Any, width: int) -> bytes | Sequence[Any]:
         raise Refused(f"each row must be a list of {width} values, one for each named feature")
     try:
         packed_rows = array.array("d", [value for row in listed for value in row])
-    except (TypeError, OverflowError):
+    except TypeError, OverflowError:
         return listed
     return _doubles(packed_rows, 1) or listed
 
@@ -50,6 +50,6 @@ def rows(values: Any, width: int) -> bytes | Sequence[Any]:
 def _doubles(values: Any, dimensions: int) -> bytes | None:
     try:
         view = memoryview(values)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return None
     return view.tobytes() if (view.format, view.ndim, sys.byteorder) == ("d", dimensions, "little") else None

@@ -9,7 +9,8 @@ from msgspec import Struct
 
 from grbf_wire.basics import Label
 
-KINDS = "novel", "known fault", "drift", "stuck", "silent"
+CHECKS = "stuck", "missing", "limit"  # the kinds that are about single sensors
+KINDS = "novel", "known fault", "drift", *CHECKS, "silent"
 SEVERITIES = "info", "warning", "critical"
 
 
@@ -18,9 +19,30 @@ class Finding(Struct, frozen=True):
 
     feature: str
     value: float
-    low: float | None = None  # the range that was expected, given the other features
+    low: float | None = None  # the range that was expected; or for a hard limit, that is allowed
     high: float | None = None
     is_average: bool = False  # no one sample was odd, so the numbers describe the moving average
+    measure: str = "value"  # or "rate", a counter's rise in a sample; or "spread", a standard deviation
+
+
+class Match(Struct, frozen=True):
+    """The known fault that the monitor recognised in an alert."""
+
+    label: Label
+    confidence: float
+    teaching: int | None = None  # None for a label that came with samples
+
+
+class StandingChange(Struct, frozen=True):
+    """A feature whose alert was steady for so long that it closed."""
+
+    feature: str
+    kind: str  # these four are its alert's
+    message: str
+    alert: str
+    group: str
+    since: float | None  # when that opened
+    sample: int  # at which it became a standing change
 
 
 class Alert(Struct, frozen=True, kw_only=True, tag_field="type", tag="alert"):
@@ -37,8 +59,12 @@ class Alert(Struct, frozen=True, kw_only=True, tag_field="type", tag="alert"):
     opened_time: float | None
     sample: int  # the key's latest sample at this event, and its time
     time: float | None
-    findings: list[Finding] = []
-    label: Label | None = None  # the name that it was taught
+    findings: list[Finding] = []  # as of this event, the most to blame first
+    first: str | None = None  # the feature that moved first
+    is_gradual: bool = False
+    label: Label | None = None  # its name: an operator's word on its group, or else that of its `match`
+    confidence: float | None = None  # in that name, from 0.5 to 1
+    match: Match | None = None
     nearest: Label | None = None  # the nearest known state
     group: str | None = None  # the first alert that looked like this one
     previous: str | None = None  # the last one that did, and when it opened
@@ -48,6 +74,7 @@ class Alert(Struct, frozen=True, kw_only=True, tag_field="type", tag="alert"):
     muted: bool = False
     backfill: bool = False
     acknowledged: bool = False
+    standing: bool = False  # it closed because it became a standing change
     offset: int = 0  # this event's place in the log, from 1
 
     @property

@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from grbf_wire.basics import Label
-from grbf_wire.events import Alert
+from grbf_wire.events import Alert, StandingChange
 from grbf_wire.settings import Settings
 
 Cause = Literal["malformed", "version", "invalid", "limit", "unknown", "forbidden", "storage", "damaged", "internal"]
@@ -53,6 +53,30 @@ class Teaching(Struct, frozen=True):
     label: Label | None
     is_fault: bool
     samples: int
+    accepted: list[str] = []  # the features whose behaviour it took as normal
+    replaces: list[int] = []  # earlier teachings, which hold again if it is undone
+
+
+class Forecast(Struct, frozen=True):
+    """The seconds of running, from the latest sample, until a limit is reached: an 80% interval, and its median."""
+
+    limit: Label  # "min", "max", or the name of a taught fault
+    earliest: float
+    likeliest: float
+    latest: float | None  # None if it may be never
+
+
+class Wear(Struct, frozen=True, omit_defaults=True):
+    """A feature against its commissioned baseline, in its own units."""
+
+    feature: str
+    baseline: float
+    level: float
+    distance: float  # from one to the other, in standard deviations
+    since: float | None = None  # about when it left the baseline, if it has
+    rate: float | None = None  # for each day; None where there is no trend
+    limit: float | None = None  # that it is heading for
+    forecast: Forecast | None = None
 
 
 class Status(Struct, kw_only=True):
@@ -65,7 +89,7 @@ class Status(Struct, kw_only=True):
     mu: float  # the coupling of the fields to their shared shape
     neurons: int
     features: list[str]
-    unwatched: list[str]  # features that the baseline does not know
+    unwatched: list[str]  # features that are ignored, or still in a warm-up of their own
     missing: dict[str, int]
     classes: dict[Label, int]
     accuracy: float | None  # over the last 1,000 labelled samples
@@ -76,7 +100,10 @@ class Status(Struct, kw_only=True):
     is_running: bool
     is_muted: bool
     is_frozen: bool
-    teachings: list[Teaching]
+    teachings: list[Teaching]  # those in force
+    standing: list[StandingChange] = []
+    wear: list[Wear] = []  # the furthest from its baseline first
+    forecast: Forecast | None = None  # the soonest
     unmatched: list[str] = []  # features that the settings name, and the key lacks
     alerts: list[Alert] = []  # those that are open
 

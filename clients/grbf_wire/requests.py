@@ -87,6 +87,13 @@ class Teach(Command, frozen=True):
     also: Name | None = None
 
 
+class Accept(Command, frozen=True):
+    """Take the present behaviour as normal."""
+
+    keys: Name
+    feature: Name | None = None  # a name or a pattern; None for all
+
+
 class Undo(Command, frozen=True):
     teaching: Count | None = None  # the latest, if None
 
@@ -100,6 +107,7 @@ class Control(Command, frozen=True):
     keys: Name  # a key or a pattern
     span: Name | None = None  # for mute and freeze
     version: Count | None = None  # for rollback
+    keep_faults: bool = False  # for reanneal
 
 
 class Configure(Command, frozen=True):
@@ -181,6 +189,6 @@ class GetSources(Query, frozen=True, tag="sources"):
 
 
 AnyRequest = (
-    Publish | Batch | Relay | Teach | Undo | Acknowledge | Control | Configure | Import | Upload
+    Publish | Batch | Relay | Teach | Accept | Undo | Acknowledge | Control | Configure | Import | Upload
     | Sync | Predict | GetStatus | GetLog | GetAlerts | GetSettings | GetVersions | GetHistory | Export | GetSources
 )  # fmt: skip

@@ -8,12 +8,16 @@ from msgspec import Meta, Struct
 from grbf_wire.basics import MOST_FEATURES, Label, Name
 
 Length = Annotated[int, Meta(ge=0, le=10**15)] | Name
+Bound = Annotated[float, Meta(ge=-1e300, le=1e300)]
 
 
 class FeatureSettings(Struct, frozen=True, omit_defaults=True):
     min_change: Annotated[float, Meta(ge=0, le=1e300)] | None = None
     direction: str | None = None
     context: bool | None = None
+    ignore: bool | None = None
+    min: Bound | None = None
+    max: Bound | None = None
 
 
 class Settings(Struct, frozen=True, omit_defaults=True):

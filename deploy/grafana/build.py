@@ -39,8 +39,8 @@ def number(title, expression, unit="short", names=None):
     return panel.mappings([model.ValueMap(options=texts)]) if names else panel
 
 
-def listing(title, expression, value, span=24):
-    """A table of series, highest first, whose keys link to their own dashboards."""
+def listing(title, expression, value, span=24, unit="short", is_descending=True):
+    """A table of series, in order, whose keys link to their own dashboards."""
     query = prometheus.Dataquery().ref_id("A").expr(expression).instant().format(PromQueryFormat.TABLE)
     hidden = dict.fromkeys(("Time", "__name__", "instance", "job"), True)
     tidy = model.DataTransformerConfig(
@@ -51,7 +51,9 @@ def listing(title, expression, value, span=24):
         table.Panel().title(title).datasource(SOURCE).span(span).height(8).with_target(query).with_transformation(tidy)
     )
     panel.with_override(model.MatcherConfig(id_val="byName", options="key"), [link])
-    return panel.sort_by([TableSortByFieldState().display_name(value).desc(True)]).no_value("none")
+    units = model.DynamicConfigValue(id_val="unit", value=unit)
+    panel.with_override(model.MatcherConfig(id_val="byName", options=value), [units])
+    return panel.sort_by([TableSortByFieldState().display_name(value).desc(is_descending)]).no_value("none")
 
 
 def board(uid, title, panels):
@@ -68,6 +70,14 @@ def open_alerts(only=""):
     )
 
 
+def standing_changes(only=""):
+    return listing("Standing changes: accept, name or repair them", f"grbf_standing_info {only}".strip(), "listed")
+
+
+def time_left(title, expression, span):
+    return listing(title, expression, "time left", span, "s", is_descending=False)
+
+
 def fleet():
     return board("grbf-fleet", "grbf: fleet", [
         number("Keys", "sum(grbf_keys)"),
@@ -75,6 +85,9 @@ def fleet():
         number("Alerts that page", "sum(grbf_alert_pages) or vector(0)"),
         number("Samples a second", "sum(rate(grbf_samples_total[$__rate_interval]))"),
         open_alerts(),
+        standing_changes(),
+        time_left("Nearest to a limit", 'bottomk(50, grbf_key_time_left_seconds{estimate="likeliest"})', 12),
+        listing("Furthest from their baselines", "topk(50, abs(grbf_wear_distance))", "standard deviations", 12),
         listing("Worst machines first (above 1 an alert opens)", "topk(50, grbf_key_level)", "level", span=8),
         lines("The highest levels", {"{{key}}": "topk(8, clamp(grbf_key_level, 0, 5))"}, span=16),
         lines("Open alerts by kind", {"{{kind}}": "sum by (kind) (grbf_open_alerts)"}),
@@ -94,6 +107,10 @@ def key():
         }),
         lines("Alert level (above 1 an alert opens)", {"level": f"clamp(grbf_key_level, 0, 5) {CHOSEN}"}),
         open_alerts(CHOSEN),
+        standing_changes(CHOSEN),
+        lines("Standard deviations from the baseline", {"{{feature}}": f"grbf_wear_distance {CHOSEN}"}, span=8),
+        listing("Trends", f"grbf_wear_rate {CHOSEN}", "change in a day", 8),
+        time_left("Time left, with its 80% interval", f"grbf_key_time_left_seconds {CHOSEN}", 8),
         lines("Annealing", {"σ": f"grbf_key_sigma {CHOSEN}", "μ": f"grbf_key_mu {CHOSEN}"}, span=6),
         lines("Labels a second", {
             "{{label}}": f"rate(grbf_key_class_samples_total[$__rate_interval]) {CHOSEN}",

@@ -6,7 +6,7 @@ import hashlib
 import pickle
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
 import numpy as np
@@ -17,8 +17,6 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.registry import cpu_target
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # No fast-math: NaN marks a missing value, and sums keep their order so that answers repeat bit for bit.
 # No reference counts: Python owns every array for the length of a call.
@@ -62,17 +60,17 @@ class _Cache(FunctionCache):
             super().save_overload(signature, data)
 
 
-def step(function: Function) -> Function:
+def step[Function: Callable[..., Any]](function: Function) -> Function:
     """Let kernels call `function`, with positional arguments. Python can call it only if it uses no lanes."""
     return _register(function, "alwaysinline")
 
 
-def long_step(function: Function) -> Function:
+def long_step[Function: Callable[..., Any]](function: Function) -> Function:
     """A step that stays a call: one that is long or seldom taken, whose copies would only slow the first start."""
     return _register(function, "noinline")
 
 
-def _register(function: Function, inlining: str) -> Function:
+def _register[Function: Callable[..., Any]](function: Function, inlining: str) -> Function:
     @functools.cache
     def compiled(*kinds: Any) -> Any:
         flags = compiler.Flags()
@@ -102,7 +100,7 @@ def _register(function: Function, inlining: str) -> Function:
     return function
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile `function` as an entry point for Python, cached on disk wherever a folder is writable."""
     function.__qualname__ += f"_{_SOURCES_DIGEST}"
     compiled = numba.njit(nogil=True, **OPTIONS)(function)

@@ -67,7 +67,7 @@ class _Table:
     def shape(self, lengths: dict[str, int]) -> list[int]:
         return [lengths[size] if isinstance(size, str) else size for size in self.sizes]
 
-    def __get__(self, state: "State", owner: type) -> NDArray[Any]:
+    def __get__(self, state: State, owner: type) -> NDArray[Any]:
         address, *shape = state._header[self.slot : self.slot + 1 + len(self.sizes)]
         return np.ndarray(shape, self.dtype, state._arena, address - state._arena_address)
 
@@ -76,10 +76,10 @@ class _Table:
 class _Int:
     slot: int
 
-    def __get__(self, state: "State", owner: type) -> int:
+    def __get__(self, state: State, owner: type) -> int:
         return state._header[self.slot]
 
-    def __set__(self, state: "State", value: int) -> None:
+    def __set__(self, state: State, value: int) -> None:
         state._header[self.slot] = value
 
 
@@ -87,10 +87,10 @@ class _Int:
 class _Float:
     slot: int
 
-    def __get__(self, state: "State", owner: type) -> float:
+    def __get__(self, state: State, owner: type) -> float:
         return _DOUBLE.unpack_from(state._header, 8 * self.slot)[0]
 
-    def __set__(self, state: "State", value: float) -> None:
+    def __set__(self, state: State, value: float) -> None:
         _DOUBLE.pack_into(state._header, 8 * self.slot, value)
 
 
@@ -100,7 +100,7 @@ class State:
     _axes: ClassVar[list[str]]
     _scalars: ClassVar[list[str]]
     _tables: ClassVar[dict[str, _Table]]
-    _parts: ClassVar[dict[str, tuple[type["State"], int]]]
+    _parts: ClassVar[dict[str, tuple[type[State], int]]]
     _sizes: ClassVar[list[str]]  # the named sizes that the tables use
     _reach: ClassVar[set[str]]  # the axes here and in the parts
     _slots: ClassVar[int]
@@ -144,13 +144,13 @@ class State:
         for name, (kind, _) in self._parts.items():
             self.attach(name, kind())
 
-    def attach(self, name: str, part: "State") -> None:
+    def attach(self, name: str, part: State) -> None:
         """Make `part` this state's part called `name`."""
         vars(self)[name] = part
         self._header[self._parts[name][1]] = part._address
 
-    def resize(self, skip: str = "", **axes: int) -> None:
-        """Set the named axes here and in every part but the one called `skip`, keeping the values that still fit."""
+    def resize(self, **axes: int) -> None:
+        """Set the named axes here and in every part, keeping the values that still fit."""
         before = self._lengths()
         for name in axes.keys() & self._axes:
             setattr(self, name, axes[name])
@@ -163,17 +163,30 @@ class State:
                     if new.shape == old.shape:
                         new[...] = old
                     else:
-                        shared = tuple(map(slice, map(min, old.shape, new.shape)))
+                        shared = tuple(map(slice, map(min, old.shape, new.shape, strict=True)))
                         new[shared] = old[shared]
         for name, (kind, _) in self._parts.items():
-            if name != skip and not kind._reach.isdisjoint(axes):
+            if not kind._reach.isdisjoint(axes):
                 getattr(self, name).resize(**axes)
+
+    def clear_padding(self, axis: str) -> None:
+        """Zero what kernels have left in the padding of this `axis`, here and in the parts, before it grows into it."""
+        for name, declared in self._tables.items():
+            if declared.sizes[-1] == f"{axis}+":
+                getattr(self, name)[..., getattr(self, axis) :] = 0
+        for name in self._parts:
+            getattr(self, name).clear_padding(axis)
 
     def unpadded(self, name: str, lengths: Mapping[str, int]) -> NDArray[Any]:
         """A view of the table `name` without its padding, and with the axes in `lengths` cut that short."""
         return getattr(self, name)[
             tuple([slice(axis and lengths.get(axis, getattr(self, axis))) for axis in self._tables[name].axes])
         ]
+
+    @property
+    def address(self) -> int:
+        """Where a kernel finds it, with `state_type.sibling`."""
+        return self._address
 
     @property
     def nbytes(self) -> int:
@@ -226,7 +239,7 @@ class State:
 
     @classmethod
     @functools.lru_cache(4096)
-    def _layout(cls, lengths: tuple[int, ...]) -> tuple[int, list[tuple[int, int, int, "array[int]"]]]:
+    def _layout(cls, lengths: tuple[int, ...]) -> tuple[int, list[tuple[int, int, int, array[int]]]]:
         """The bytes that the tables take; and for each, its stretch of the header, its offset and that stretch."""
         named = dict(zip(cls._sizes, lengths, strict=True))
         places = []

@@ -6,7 +6,7 @@ from llvmlite import ir
 from numba import types
 from numba.core.imputils import lower_getattr_generic, lower_setattr_generic
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
-from numba.extending import NativeValue, models, register_model, unbox
+from numba.extending import NativeValue, intrinsic, models, register_model, unbox
 
 
 class StateType(types.Type):
@@ -73,3 +73,13 @@ def _unbox_state(kind: Any, state: Any, context: Any) -> Any:
     header = context.builder.bitcast(context.pyapi.long_as_voidptr(address), _WORD.as_pointer())
     context.pyapi.decref(address)
     return NativeValue(header)
+
+
+@intrinsic
+def sibling(typing: Any, state: Any, address: Any) -> Any:
+    """The state of the same class as `state` that lies at `address`. Its owner must keep it alive."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.inttoptr(values[1], _WORD.as_pointer())
+
+    return state(state, address), emit

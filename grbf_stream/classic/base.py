@@ -234,7 +234,7 @@ class SequentialNetwork(ClassifierMixin, BaseEstimator):
     def _row(self, x: dict[Any, float]) -> Doubles:
         try:
             row = np.array([[x[name] for name in self._names]], float)
-        except (KeyError, TypeError, ValueError):
+        except KeyError, TypeError, ValueError:
             row = np.zeros((1, 0))
         if row.shape != (1, len(x)) or not (len(x) and np.isfinite(row).all()):
             raise InputError(f"a classic network needs a finite number for each of {self._names}, and no others")

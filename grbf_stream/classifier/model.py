@@ -19,7 +19,7 @@ class ClassifierModel:
         self.rule = rule
 
     @classmethod
-    def new(cls, anneal: Length, rule: str) -> "ClassifierModel":
+    def new(cls, anneal: Length, rule: str) -> ClassifierModel:
         fields.check_rule(rule)
         state, layers = kernel.Classifier(), len(kernel.FIRST_WEIGHTS)
         state.anneal.set(anneal)

@@ -21,7 +21,7 @@ class DensityModel:
         self.rule = rule
 
     @classmethod
-    def new(cls, anneal: Length, rule: str) -> "DensityModel":
+    def new(cls, anneal: Length, rule: str) -> DensityModel:
         fields.check_rule(rule)
         state = kernel.Density()
         state.anneal.set(anneal)

@@ -59,5 +59,5 @@ class SingleVote:
 def seconds(t: Any) -> float:
     try:
         return t.timestamp() if hasattr(t, "timestamp") else float(t)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(f"t must be seconds or a datetime, not {t!r}") from None

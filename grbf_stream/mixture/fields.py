@@ -24,7 +24,7 @@ def widen(mixture: Mixture, features: int, rule: str) -> None:
     rank = min(features, RANK) if is_partial else 0
     is_reshaped = rank != mixture.axes.rank
     rows = 0 if rank else features
-    mixture.resize(features=features, rows=rows, scatter_rows=rows, rank=rank)
+    mixture.resize(features=features, rows=rows, rank=rank)
     if is_reshaped:
         axes = mixture.axes
         axes.directions[:] = np.eye(*axes.directions.shape[1:])

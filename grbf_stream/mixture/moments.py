@@ -19,8 +19,7 @@ class Moments(State):
     neurons: int = axis()
     features: int = axis()
     rows: int = axis()  # the number of features, or 0 where this form is not in use
-    scatter_rows: int = axis()  # the same, or 0 once the fields are frozen
-    scatter: Floats = table("neurons", "scatter_rows", "features+")  # only their upper triangles are kept up
+    scatter: Floats = table("neurons", "rows", "features+")  # only their upper triangles are kept up
     whitener: Floats = table("neurons", "rows", "features+")
 
 

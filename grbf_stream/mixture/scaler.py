@@ -140,6 +140,14 @@ def _rebase(scaler: Scaler, j: int, origin: float, unit: float) -> None:
 
 
 @step
+def forget(scaler: Scaler, j: int) -> None:
+    """Take feature j as never seen."""
+    scaler.status[j] = UNSEEN
+    scaler.per_unit[j] = scaler.seen[j] = scaler.changes[j] = 0.0
+    scaler.mean[j] = scaler.variance[j] = scaler.peak_variance[j] = 0.0
+
+
+@step
 def _audit(scaler: Scaler, j: int) -> None:
     """Start feature j again if a wild value among its first ones set its origin, unit or variance."""
     values = scaler.early[j]

@@ -1,193 +1,141 @@
-"""Why the baseline finds the stream odd: which features, what they read, and what was expected."""
-
-from typing import NamedTuple
+"""Why a feature is blamed: what it reads, and the range that was expected, in the user's units."""
 
 import numpy as np
 
-from grbf_stream.arrays import Doubles, Ints
-from grbf_stream.mixture import scaler
-from grbf_stream.monitor.baseline import FAST, SLOW, SPIKE, SUSTAINED, Baseline
-from grbf_stream.monitor.reservoir import Reservoir
+from grbf_stream.arrays import Doubles
+from grbf_stream.monitor import baseline as baselines
+from grbf_stream.monitor import recovery, relevance, rivals
+from grbf_stream.monitor.baseline import Baseline
+from grbf_stream.monitor.kernel import MonitorState
+from grbf_stream.monitor.signals import Deviation
+from grbf_stream.monitor.views import (
+    CHARTS,
+    FIRST,
+    HOUR,
+    JITTER,
+    LEVEL,
+    LEVEL_FAST,
+    RELATION,
+    ROOT_TO_SPREAD,
+    VALUE,
+    VIEW_OF,
+)
 
-MOST_FEATURES = 6
 RANGE = 3.0  # standard deviations to each side of what is expected
-PLAIN = 4.0  # standard deviations past which one reading tells the story better than the average
-SECOND_CAUSE = 0.7  # of the threshold, which a further feature must account for to be named
-GRADUAL = 0.3  # of the fast average's offset, which the slow one has followed if the change is a drift
-PARTNER = 0.85  # of the first feature's share, at which another is as good an explanation
+PLAIN = 4.0  # standard deviations past which one reading tells the story better than an average
+CENTRED = 0.8  # of their spread, the most that the mean of samples may be off
+FEWEST = 8  # samples that can show that
+MOST_DOUBTED = 3  # blamed features whose rivals are sought
+MOST_EXPLAINED = 32
+SINGLE_CHARTS = [c for c, chart in enumerate(CHARTS) if chart.gain == 1.0]
 
 
-class Finding(NamedTuple):
-    column: int
-    value: float
-    low: float
-    high: float
-    is_average: bool  # no one sample is odd, so these describe the moving average
-    deviation: float  # in standard deviations of single samples; 0 for a feature that is in line again
-    is_gradual: bool = False
+def explain(monitor: MonitorState, normal: Baseline, columns: list[int]) -> list[Deviation]:
+    """For the sample just followed: these blamed features, the guiltiest first, and any that may stand in for them.
 
-
-class Explanation(NamedTuple):
-    findings: list[Finding]
-    strength: float  # how many times the threshold
-
-
-def explain(baseline: Baseline, state: int, covariance: Doubles, row: Doubles, named: list[int]) -> Explanation:
-    """Explain the sample just judged, and the averages that led to it, against the healthy `state`.
-
-    `named` are the columns that an open alert already blames. Another joins them only if it would alert alone.
+    Each is given by its column.
     """
-    size = baseline.features
-    levels = baseline.levels
-    view = baseline.residuals
-    if not size:
-        return Explanation([], 1.0)
-    whiteners = baseline.whiteners[baseline.shape[state], :, :, :size].astype(float)
-    averages, middle = baseline.averages[state, :, :size].astype(float), baseline.middle[state, :size].astype(float)
-    z = np.clip(baseline.z, -1e9, 1e9)
-    present = np.where(np.isnan(z), np.nan, middle)  # the averages hold only guesses for a missing feature
-    scale = FAST if levels[FAST] > 1.0 or levels[FAST] > levels[SLOW] else SLOW
-    is_shift = state == baseline.state and levels[scale] > min(1.0, max(levels[SPIKE], levels[SUSTAINED], 0.0))
-    is_shift &= levels[SPIKE] < 2.0 or levels[FAST] > 1.0
-    if is_shift:
-        single = _View(middle, z, _inverse(covariance))
-        deciding = _View(middle, present + averages[scale], whiteners[scale] @ whiteners[scale].T)
-    else:
-        single = deciding = _View(middle, z, _inverse(covariance))
-        if single.offsets @ single.given([]) @ single.offsets < size + PLAIN**2:
-            # The sample lies between the known levels, so only its nearest neuron can say what is odd.
-            within = baseline.mixture.metric.covariance[:, :size].astype(float)
-            single = deciding = _View(
-                baseline.mixture.centres[baseline.winner[state], :size].astype(float), z, _inverse(within)
-            )
-    origin = view.origin + view.context @ view.slopes
-    limit, known = (
-        baseline.limit[state, scale if is_shift else FAST],
-        np.flatnonzero(np.isin(view.columns, named)).tolist(),
-    )
-    if is_shift and known and scale == FAST and levels[SLOW] > 1.0:
-        slow = _View(middle, present + averages[SLOW], whiteners[SLOW] @ whiteners[SLOW].T)
-        if deciding.culprits(limit, known)[0] == known:
-            deciding, limit = slow, baseline.limit[state, SLOW]
-    findings = _findings(single, deciding, limit, known, view.columns, origin, view.unit, row)
-    if is_shift:
-        fast = _View(middle, present + averages[FAST], whiteners[FAST] @ whiteners[FAST].T)
-        places = np.searchsorted(view.columns, [finding.column for finding in findings]).tolist()
-        for k, j in enumerate(places):
-            precision = fast.given([other for other in places if other != j] if findings[k].deviation else [])
-            followed = precision[j] @ averages[SLOW] / (precision[j] @ averages[FAST] or 1.0)
-            findings[k] = findings[k]._replace(is_gradual=bool(followed > GRADUAL))
-    return Explanation(findings, float(max(levels[FAST], levels[SPIKE], 1.0)))
+    guilt = {j: _guilt(monitor, normal, j) for j in columns}
+    columns = sorted(columns, key=lambda j: -guilt[j])[:MOST_EXPLAINED]
+    levels = np.empty((len(CHARTS), monitor.features))
+    relevance.level_on_all(monitor.blame.relevance, normal, monitor.conditioning.row, levels)
+    telling = {j: _telling_chart(monitor, normal, j, levels[:, j]) for j in columns}
+    found = [_finding(monitor, normal, j, c)._replace(guilt=guilt[j]) for j, c in telling.items()]
+    for j in columns[:MOST_DOUBTED]:
+        for rival in _rivals(monitor, normal, j):
+            names = [each.feature for each in found]
+            other = _of_rival(monitor, normal, rival)
+            if rival.column in names:
+                continue
+            if rival.is_likelier and not other.low <= other.value <= other.high:
+                place = names.index(j)
+                found[place], other = other._replace(guilt=guilt[j]), found[place]._replace(guilt=0.0)
+            found.append(other)
+    return found
 
 
-def explain_provisionally(reservoir: Reservoir, row: Doubles) -> Explanation:
-    """With no baseline yet: the sample against the recent average, and the usual scatter around that."""
-    seen = reservoir.scaler
-    columns = np.flatnonzero((seen.status == scaler.LIVE) & (seen.per_unit > 0))
-    if not len(columns) or reservoir.seen < 2:
-        return Explanation([], 1.0)
-    kept = reservoir.kept[: reservoir.seen][:, :, columns].astype(float)
-    scatter = np.nan_to_num(kept[:, 0] - kept[:, 1 + FAST])
-    covariance = scatter.T @ scatter / len(scatter) + 1e-4 * np.diag(seen.peak_variance[columns])
-    origin, unit = seen.origin[columns], 1.0 / seen.per_unit[columns]
-    with np.errstate(over="ignore"):
-        z = np.clip(np.where(np.isfinite(row[columns]), row[columns] - origin, np.nan) / unit, -1e18, 1e18)
-    view = _View(
-        reservoir.averages[FAST, columns], z, _inverse(covariance + np.diag(np.diag(covariance)) * len(z) / len(kept))
-    )
-    return Explanation(_findings(view, view, 7.0, [], columns, origin, unit, row), 1.0)
+def _guilt(monitor: MonitorState, normal: Baseline, j: int) -> float:
+    """By how many of its usual spreads the feature is off, or else how far past its limits it is."""
+    excursions = monitor.blame.excursions
+    view = int(excursions.measured_in[j])
+    spread = float(normal.charts.deviation[FIRST[view], j]) * baselines.unit(normal, view, j)
+    return max(abs(excursions.shifts.item(1, j)) / spread if spread > 0 else 0.0, normal.charts.highest.item(j), 1e-3)
 
 
-def _findings(
-    single: "_View",
-    deciding: "_View",
-    limit: float,
-    known: list[int],
-    columns: Ints,
-    origin: Doubles,
-    unit: Doubles,
-    row: Doubles,
-) -> list[Finding]:
-    causes, partners = deciding.culprits(limit, known)
-    findings = []
-    for j in causes + partners:
-        if j in single.missing:
-            continue
-        ignored = causes if j in causes else [j]
-        expected, spread = single.expect(j, ignored)
-        value, width = single.values[j], spread
-        is_average = deciding is not single and not abs(value - expected) > PLAIN * spread
-        if is_average:
-            value, (expected, width) = deciding.values[j], deciding.expect(j, ignored)
-        low, high, average = origin[j] + unit[j] * np.array([expected - RANGE * width, expected + RANGE * width, value])
-        is_average = bool(is_average and unit[j])
-        reading = average if is_average else row[columns[j]]
-        middle, deciding_width = deciding.expect(j, ignored)
-        is_astray = j not in known or abs(deciding.values[j] - middle) > SECOND_CAUSE * limit * deciding_width
-        deviation = 1.0 if partners else float((deciding.values[j] - middle) / spread) * is_astray
-        findings.append(Finding(int(columns[j]), float(reading), float(low), float(high), is_average, deviation))
-    return findings
+def _telling_chart(monitor: MonitorState, normal: Baseline, j: int, levels: Doubles) -> int:
+    charts = normal.charts
+    with np.errstate(divide="ignore", invalid="ignore"):
+        scores = np.where(levels > 0, np.abs(charts.average[:, j] - charts.middle[:, j]) / charts.deviation[:, j], 0.0)
+    shifts = (VIEW_OF <= VALUE) & (levels > recovery.CALM)
+    views = [view for view in (HOUR, LEVEL, RELATION, VALUE) if shifts[view == VIEW_OF].any()]
+    spreads = np.where((VIEW_OF >= JITTER) & ((levels > 1.0) | (scores > RANGE + PLAIN)), levels, 0.0)
+    if spreads.any() and (not views or _is_centred(monitor, normal, j)):
+        return int(spreads.argmax())
+    if plain := [int(FIRST[view]) for view in views if scores[FIRST[view]] > PLAIN]:
+        return plain[0]
+    return int(np.where(shifts, levels, 0.0).argmax() if views else levels.argmax())
 
 
-def _inverse(covariance: Doubles) -> Doubles:
-    spreads = np.sqrt(np.diag(covariance))
-    return np.linalg.inv(covariance / np.outer(spreads, spreads) + 1e-6 * np.eye(len(spreads))) / np.outer(
-        spreads, spreads
-    )
+def _is_centred(monitor: MonitorState, normal: Baseline, j: int) -> bool:
+    """Whether the feature's latest samples lie about its level, and not to one side of it."""
+    values = monitor.alarm.rows()[-max(int(monitor.blame.recovery.length[j]), FEWEST) :, j]
+    scaled = (values[np.isfinite(values)] - normal.scaler.origin[j]) * normal.scaler.per_unit[j]
+    offsets = np.clip(scaled - normal.operating[LEVEL, j], -1e9, 1e9)
+    return len(offsets) >= FEWEST and abs(offsets.mean()) < CENTRED * offsets.std()
 
 
-class _View:
-    """Values beside a normal distribution. Missing values are marginalised."""
-
-    def __init__(self, middle: Doubles, values: Doubles, precision: Doubles) -> None:
-        self.middle = middle
-        self.values = values
-        self.precision = precision
-        self.offsets = np.nan_to_num(values - middle)
-        self.missing = np.flatnonzero(np.isnan(values)).tolist()
-
-    def given(self, ignored: list[int]) -> Doubles:
-        """The precision of the features that are neither missing nor `ignored`."""
-        precision = self.precision
-        for j in sorted({*ignored, *self.missing}):
-            precision = _without(precision, j)
-        return precision
-
-    def culprits(self, limit: float, known: list[int]) -> tuple[list[int], list[int]]:
-        """Greedily, the features that account for the oddity; and one that would serve as well as the first."""
-        precision = self.given(known)
-        causes = list(known)
-        partners = []
-        alone, least = np.abs(self.offsets) / np.sqrt(np.diag(_inverse(self.precision))), SECOND_CAUSE * limit
-        for _ in range(MOST_FEATURES):
-            diagonal = np.diag(precision)
-            shares = np.abs(precision @ self.offsets) / np.sqrt(np.where(diagonal > 0, diagonal, np.inf))
-            is_explained = self.offsets @ precision @ self.offsets < limit**2
-            is_slight = shares.max() < least if causes == known else is_explained and shares.max() < least
-            if not shares.max() or (causes and is_slight) or (causes and causes == known and is_explained):
-                break
-            # Of rivals that stand in for each other, one that is plainly out of its own range is to blame.
-            rivals = np.flatnonzero(shares >= PARTNER * shares.max())
-            j = int(rivals[alone[rivals].argmax()])
-            if alone[j] < least:
-                j = int(shares.argmax())
-            if not causes and alone[j] < 0.5 * shares[j]:
-                partners = [other for other in rivals.tolist() if self._correlation(j, other) > PARTNER][:3]
-            precision = _without(precision, j)
-            causes.append(j)
-        return causes, [j for j in partners if j not in causes]
-
-    def expect(self, j: int, ignored: list[int]) -> tuple[float, float]:
-        """Feature j's mean and standard deviation, given the features that are not `ignored`."""
-        precision = self.given([other for other in ignored if other != j])
-        others = np.where(np.arange(len(self.offsets)) == j, 0.0, self.offsets)
-        return self.middle[j] - precision[j] @ others / precision[j, j], precision[j, j] ** -0.5
-
-    def _correlation(self, j: int, other: int) -> float:
-        return abs(self.precision[j, other]) / np.sqrt(self.precision[j, j] * self.precision[other, other])
+def _finding(monitor: MonitorState, normal: Baseline, j: int, c: int) -> Deviation:
+    charts, view = normal.charts, VIEW_OF[c]
+    offset, value = float(monitor.blame.standing.offset[j]), float(monitor.conditioning.row[j])
+    measure = _measure(monitor, j)
+    origin, unit = float(normal.scaler.origin[j]) + offset, baselines.unit(normal, VALUE, j)
+    average, middle, deviation = (float(table[c, j]) for table in (charts.average, charts.middle, charts.deviation))
+    if not unit:
+        reading = value + offset if np.isfinite(value) else origin
+        return Deviation(j, reading, origin, origin, False, measure, float(charts.average[LEVEL_FAST, j]))
+    if view >= JITTER:
+        roots = np.array([average, max(middle - RANGE * deviation, 0.0), middle + RANGE * deviation])
+        spread, low, high = (ROOT_TO_SPREAD * roots**2 * unit).tolist()
+        return Deviation(j, spread, low, high, True, "spread", (average - middle) / deviation)
+    is_average = CHARTS[c].gain < 1.0 or not np.isfinite(value)
+    level = FIRST[VALUE] + c - FIRST[view]
+    scaled = float(charts.average[level, j])
+    expected = scaled - (average - middle) * baselines.unit(normal, view, j) / unit
+    width = RANGE * deviation * baselines.unit(normal, view, j) / unit
+    expected, low, high = _possible(normal, j, expected, width)
+    size = (scaled - expected) / float(charts.deviation[FIRST[VALUE], j])
+    reading = origin + unit * scaled if is_average else value + offset
+    return Deviation(j, reading, origin + unit * low, origin + unit * high, is_average, measure, size)
 
 
-def _without(precision: Doubles, j: int) -> Doubles:
-    reduced = precision - np.outer(precision[j], precision[j]) / precision[j, j]
-    reduced[j] = reduced[:, j] = 0.0
-    return reduced
+def _rivals(monitor: MonitorState, normal: Baseline, j: int) -> list[rivals.Rival]:
+    """A feature that is odd by itself has none."""
+    if normal.charts.level[np.isin(VIEW_OF, (LEVEL, VALUE, HOUR)), j].max() > recovery.CALM:
+        return []
+    blame = monitor.blame
+    rows = monitor.alarm.rows()[-min(max(int(blame.recovery.length[j]), 1), FEWEST) :]
+    is_faulty = (blame.isolated > 0)[: monitor.features] | ~np.isfinite(monitor.conditioning.row[: monitor.features])
+    return rivals.of(normal, rows, j, is_faulty, blame.relevance.is_context > 0)
+
+
+def _of_rival(monitor: MonitorState, normal: Baseline, rival: rivals.Rival) -> Deviation:
+    j, unit = rival.column, baselines.unit(normal, VALUE, rival.column)
+    offset = float(monitor.blame.standing.offset[j])
+    origin, value = float(normal.scaler.origin[j]) + offset, float(monitor.conditioning.row[j]) + offset
+    spread = rival.spread * max(float(normal.charts.deviation[FIRST[RELATION], j]), 1.0)
+    expected, low, high = (origin + unit * each for each in _possible(normal, j, rival.expected, RANGE * spread))
+    size = (value - expected) / unit / float(normal.charts.deviation[FIRST[VALUE], j])
+    return Deviation(j, value, low, high, False, _measure(monitor, j), size)
+
+
+def _possible(normal: Baseline, j: int, expected: float, width: float) -> tuple[float, float, float]:
+    """What is expected, and the ends of its range. A reading beyond all that were learned is not expected."""
+    least, most = baselines.known_range(normal, j)
+    if not least <= most:
+        return expected, expected - width, expected + width
+    expected = min(max(expected, least), most)
+    return expected, max(expected - width, least), min(expected + width, most)
+
+
+def _measure(monitor: MonitorState, j: int) -> str:
+    return "rate" if monitor.conditioning.is_counter()[j] else "value"

@@ -1,8 +1,7 @@
-"""The settings that shape a baseline."""
+"""What a user can say about a feature."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+import math
+from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
@@ -17,16 +16,15 @@ class FeatureSettings:
         The sign of the deviations that never alert, or 0.
     is_context
         Whether the feature only explains the others, and never alerts.
+    is_ignored
+        Whether the monitor leaves it out altogether.
+    least, most
+        Hard limits, or NaN. A reading past one alerts, whatever has been learned.
     """
 
     least_change: float = 0.0
     harmless: int = 0
     is_context: bool = False
-
-
-@dataclass
-class Policy:
-    false_alerts: float = 1.0  # a week
-    rule: str = "auto"
-    features: list[FeatureSettings] = field(default_factory=list)  # for each column
-    classes: Sequence[Any] = ()
+    is_ignored: bool = False
+    least: float = math.nan
+    most: float = math.nan

@@ -6,7 +6,7 @@ ASK = 2  # score it, and change nothing
 
 UNLABELLED = -1
 
-# The density fills the first five columns, and the monitor revises them and adds its own.
+# The density fills only the first five columns, and the monitor all.
 LOG_LIKELIHOOD = 0
 NOVELTY = 1
 MOVING = 2  # the moving average of the log-likelihood
@@ -16,5 +16,6 @@ LEVEL = 5  # the strongest sign of a fault: 0 is typical, and above 1 an alert o
 PROGRESS = 6  # of the warm-up
 ALERT = 7  # 1 while an alert is open
 TEACHING = 8  # the number of the teaching whose state the row is in, or 0
-CONFIDENCE = 9  # in that state, against the warm-up's
-SCORES = 10
+CONFIDENCE = 9  # in that state
+STANDING = 10  # 1 while there is a standing change
+SCORES = 11

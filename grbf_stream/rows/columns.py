@@ -59,7 +59,7 @@ class Columns:
         if self._values and len(x) == len(self.names):
             try:
                 return self._pack(*self._values(x))
-            except (LookupError, TypeError, struct.error, OverflowError):
+            except LookupError, TypeError, struct.error, OverflowError:
                 pass
         return None
 

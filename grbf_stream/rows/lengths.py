@@ -16,7 +16,7 @@ class Length(NamedTuple):
     is_timed: bool
 
     @classmethod
-    def parse(cls, text: int | str) -> "Length":
+    def parse(cls, text: int | str) -> Length:
         """Read the `text` `400` as samples, and `90s`, `15m`, `12h`, `2d` or `1w` as seconds.
 
         >>> Length.parse("2h")

@@ -9,8 +9,13 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from grbf_stream.arrays import means
+from grbf_stream.mixture.scaler import LIVE
+from grbf_stream.monitor import checks, conditioning
 from grbf_stream.storage import schema
 from grbf_stream.storage.arrays import F32, F64, I64
+from grbf_stream.storage.schema import classifier as stored
+from grbf_stream.storage.schema import common, monitor
 
 Part = dict[str, Any]
 
@@ -32,36 +37,19 @@ _NEIGHBOURS = {"rows": "f4 places features+", "label": "f4 places+", "log_releva
 _HIDDEN = {"inner": "f4 features 32", "bias inner_squares": "f4 32", "outer": "f4 classes 32"}
 _SEQUENCE = {"belief leaves": "f4 classes+", "follows": "f4 classes classes+"}
 _CLASSIFIER = {"lately known": "f4 classes+", "middle per_spread": "f4 features+"}
-_LANDMARKS = {"places": "f4 6 features 16", "born": "i8 96", "ripe": "f4 96", "scales": "f4 features+"}
 _RESERVOIR = {"averages": "f8 2 features+", "kept": "f4 places 3 features", "numbers": "i8 places"}
 _FLATLINE = {"last rest longest repeats values limit": "f8 features+", "is_stuck": "f4 features+"}
 _MONITOR = {"missing": "f8 features+", "labelled": "f8 classes 64 features", "labels_seen labels_due": "i8 classes"}
-_RESIDUALS = {
-    "columns": "i8 features",
-    "origin unit harmless": "f8 features",
-    "context_columns": "i8 contexts",
-    "context_origin context context_weight": "f8 contexts",
-    "slopes": "f8 contexts features",
-}
-_BASELINE = {
-    "weight typical evidence": "f8 states",
-    "is_fault lesson shape": "i8 states",
-    "middle": "f4 states features+",
-    "reach averages": "f4 states 2 features+",
-    "whiteners": "f4 shapes 2 features features+",
-    "usual limit": "f8 states 2",
-    "levels": "f8 4",
-    "reviewed": "f4 features+",
-}
 
 
-def model(old: Part, groups: dict[int, str]) -> schema.Model:
-    """The record of the decoded model `old`. `groups` gives, by a teaching's number, the alerts that it named.
+def model(old: Part, subjects: dict[int, monitor.Subject]) -> schema.Model:
+    """The record of the decoded model `old`. `subjects` gives, by a teaching's number, the alerts that it named.
 
     What does not fit format 1 raises `ValueError`, `LookupError` or `TypeError`.
     """
     classifier = old["classifier"] and _classifier(old["classifier"])
-    parts = {"classifier": classifier, "density": _density(old["density"]), "monitor": _monitor(old["watch"], groups)}
+    with np.errstate(all="ignore"):
+        parts = {"classifier": classifier, "monitor": _monitor(old["watch"], subjects)}
     return msgspec.convert(old | parts, schema.Model)
 
 
@@ -82,7 +70,7 @@ def _tables(old: Part, layout: dict[str, str], **used: int) -> Part:
     return part
 
 
-def _record(kind: type[schema.Record], part: Part, **more: Any) -> Any:
+def _record(kind: type[common.Record], part: Part, **more: Any) -> Any:
     """Take the fields that `kind` has, each in its type."""
     part, fields = part | more, {}
     for name, hint in kind.__annotations__.items():
@@ -96,95 +84,121 @@ def _rows(blocks: np.ndarray, count: int) -> np.ndarray:
 
 
 def _common(old: Part) -> Part:
-    scaler = _record(schema.Scaler, _tables(old["frame"], _SCALER))
-    if "clock" not in old:
-        return {"scaler": scaler}
-    return {"scaler": scaler, "age": old["clock"], "anneal": _record(schema.Span, old["anneal"])}
+    scaler = _record(common.Scaler, _tables(old["frame"], _SCALER))
+    return {"scaler": scaler, "age": old["clock"], "anneal": _record(common.Span, old["anneal"])}
 
 
-def _mixture(old: Part) -> schema.Mixture:
+def _mixture(old: Part) -> stored.Mixture:
     count, has_axes = old["count"], old["axes"]["rank"]
     part = _tables(old, _MIXTURE, neurons=count)
     return _record(
-        schema.Mixture,
+        stored.Mixture,
         part,
-        metric=_record(schema.Metric, _tables(old["metric"], _METRIC)),
-        moments=None if has_axes else _record(schema.Moments, _tables(old["moments"], _MOMENTS, neurons=count)),
-        axes=_record(schema.LocalAxes, _tables(old["axes"], _AXES, neurons=count)) if has_axes else None,
+        metric=_record(stored.Metric, _tables(old["metric"], _METRIC)),
+        moments=None if has_axes else _record(stored.Moments, _tables(old["moments"], _MOMENTS, neurons=count)),
+        axes=_record(stored.LocalAxes, _tables(old["axes"], _AXES, neurons=count)) if has_axes else None,
         whitened_centres=_rows(part["beacons"], count),
     )
 
 
-def _classifier(old: Part) -> schema.Classifier:
+def _classifier(old: Part) -> stored.Classifier:
     part, centroid = _tables(old, _CLASSIFIER), _tables(old["fast"], _CENTROID)
     neighbours = _tables(old["fine"], _NEIGHBOURS, places=old["fine"]["born"])
     grid = _tables(old["fine"]["sketch"], {"origin per_step": "f4 features+"})
     stacking = _tables(old["pool"], {"weights": "f4 layers+", "uncertainty": "f4 layers layers+"})
     return _record(
-        schema.Classifier,
+        stored.Classifier,
         part | _common(old),
         mixture=_mixture(old["slow"]),
         centroid=_record(
-            schema.Centroid,
+            stored.Centroid,
             centroid,
-            metric=_record(schema.Metric, _tables(centroid["metric"], _METRIC)),
+            metric=_record(stored.Metric, _tables(centroid["metric"], _METRIC)),
             whitened_centres=_rows(centroid["beacons"], old["classes"]),
         ),
-        neighbours=_record(schema.Neighbours, neighbours, grid_origin=grid["origin"], grid_steps=grid["per_step"]),
-        hidden=_record(schema.Hidden, _tables(old["hidden"], _HIDDEN | {"outer_squares": "f4 classes"})),
-        sequence=_record(schema.Sequence, _tables(old["sequence"], _SEQUENCE)),
-        last_label=_record(schema.Sequence, _tables(old["last_label"], _SEQUENCE)),
+        neighbours=_record(stored.Neighbours, neighbours, grid_origin=grid["origin"], grid_steps=grid["per_step"]),
+        hidden=_record(stored.Hidden, _tables(old["hidden"], _HIDDEN | {"outer_squares": "f4 classes"})),
+        sequence=_record(stored.Sequence, _tables(old["sequence"], _SEQUENCE)),
+        last_label=_record(stored.Sequence, _tables(old["last_label"], _SEQUENCE)),
         smoothed=part["lately"],
-        stacking=_record(schema.Stacking, stacking),
+        stacking=_record(stored.Stacking, stacking),
     )
 
 
-def _density(old: Part) -> schema.Density:
-    marks, count = _tables(old["landmarks"], _LANDMARKS), old["landmarks"]["offered"]
-    kept = {"rows": _rows(marks["places"], count), "born": marks["born"][:count], "ripe": marks["ripe"][:count]}
-    nlls = np.frombuffer(old["tail"]["surprises"], "<f4")[: old["tail"]["seen"]]
+def _draw(old: Part) -> tuple[np.ndarray, np.ndarray]:
+    """A reservoir, oldest first: each sample with its averages of gain 0.1 and 0.01, (3, N, D); and its number."""
+    part, scaler = _tables(old, _RESERVOIR, places=old["seen"]), _tables(old["frame"], _SCALER)
+    order = np.argsort(part["numbers"], kind="stable")
+    kept = scaler["origin"] + part["kept"][order] / np.where(scaler["per_unit"], scaler["per_unit"], 1.0)
+    return np.where(scaler["status"] == LIVE, kept, np.nan).swapaxes(0, 1), part["numbers"][order]
+
+
+def _rates(rows: np.ndarray, numbers: np.ndarray, is_counter: np.ndarray) -> np.ndarray:
+    rates = np.diff(rows, axis=0, prepend=np.nan) / np.diff(numbers, prepend=0)[:, None]
+    return np.where(is_counter[: rows.shape[1]], np.where(rates < 0, np.nan, rates), rows)
+
+
+def _monitor(old: Part, subjects: dict[int, monitor.Subject]) -> monitor.Monitor:
+    """The fit is left behind. What a monitor needs to make another is kept."""
+    part, flatline = _tables(old["state"], _MONITOR), _tables(old["state"]["stillness"], _FLATLINE)
+    (rows, *averages), numbers = _draw(part["sampler"])
+    changes, zeros = np.diff(rows, axis=0), np.zeros(rows.shape[1])
+    is_counter = ((changes > 0).sum(axis=0) >= conditioning.RISES) & ~(changes < 0).any(axis=0)
+    fast, slow = (means((each - means(each)) ** 2) / means((rows - means(rows)) ** 2) for each in averages)
+    persistence = np.clip(np.nan_to_num([2 * fast, np.minimum(fast, 3 * slow), slow]), 0.0, 1.0) * ~is_counter
+    teachings: list[Part] = []
+    # A group knew only its latest teaching. One that this corrected was taught from the same samples.
+    by_samples = {reservoir["kept"]: subjects[number] for number, *_, reservoir in old["lessons"] if number in subjects}
+    for number, label, is_fault, reservoir in old["lessons"]:
+        (taught, *_), places = _draw(reservoir)
+        facts = {"number": number, "label": label, "is_fault": is_fault, "samples": reservoir["seen"]}
+        subject = subjects.get(number) or by_samples.get(reservoir["kept"], {})
+        teachings.append(facts | {"rows": F64.of(_rates(taught, places, is_counter)), "subject": subject})
+    labelled = []
+    for ring, seen in zip(part["labelled"], part["labels_seen"].tolist(), strict=True):
+        latest = np.roll(ring[:seen], -seen, axis=0)
+        labelled.append(F64.of(_rates(latest, np.arange(len(latest)), is_counter)))
     return _record(
-        schema.Density,
-        old | _common(old),
-        mixture=_mixture(old["mixture"]),
-        landmarks=_record(schema.Landmarks, marks | kept),
-        tail=_record(schema.Tail, old["tail"], nlls=nlls),
-    )
-
-
-def _reservoir(old: Part) -> schema.Reservoir:
-    return _record(schema.Reservoir, _tables(old, _RESERVOIR, places=old["seen"]) | _common(old))
-
-
-def _monitor(old: Part, groups: dict[int, str]) -> schema.Monitor:
-    part = _tables(old["state"], _MONITOR)
-    tracking = None
-    baseline = None
-    if part["is_watching"]:
-        fit = _tables(part["reference"], _BASELINE)
-        tracking = _record(schema.Tracking, fit)
-        baseline = _record(
-            schema.Baseline,
-            fit,
-            names=old["names"],
-            teaching=fit["lesson"],
-            residuals=_record(schema.Residuals, _tables(fit["standard"], _RESIDUALS)),
-            mixture=_mixture(fit["mixture"]),
-            covariances=np.frombuffer(old["covariances"], "<f4").reshape(fit["shapes"], *[fit["features"]] * 2),
-        )
-    rings = zip(part["labelled"], part["labels_seen"].tolist(), strict=True)
-    return _record(
-        schema.Monitor,
+        monitor.Monitor,
         part,
         age=part["clock"],
-        reservoir=_reservoir(part["sampler"]),
-        teachings=[
-            {"number": n, "label": label, "is_fault": is_fault, "group": groups.get(n), "reservoir": _reservoir(rows)}
-            for n, label, is_fault, rows in old["lessons"]
-        ],
-        labelled=[F64.of(np.roll(ring[:seen], -seen, axis=0)) for ring, seen in rings],
-        flatline=_record(schema.Flatline, _tables(part["stillness"], _FLATLINE)),
-        alarm=_record(schema.Alarm, part["alarm"]),
-        tracking=tracking,
-        baseline=baseline,
+        seconds=part["clock"]["seconds"],
+        stamp=0.0,
+        is_alarmed=part["alarm"]["is_open"],
+        evidence=_record(
+            monitor.Evidence,
+            part["sampler"],
+            rows=_rates(rows, numbers, is_counter),
+            stamps=numbers,
+            persistence=persistence,
+        ),
+        teachings=teachings,
+        labelled=labelled,
+        conditioning=_record(
+            monitor.Conditioning,
+            dict.fromkeys(("since", "climb"), zeros),
+            last=flatline["last"],
+            rises=np.where(is_counter, conditioning.RISES, np.where((changes < 0).any(axis=0), conditioning.GAUGE, 0)),
+            streak=conditioning.RISES * is_counter,
+        ),
+        checks=_checks(flatline, part["missing"], part["clock"]["seconds"]),
+        fit=None,
+    )
+
+
+def _checks(flatline: Part, missing: np.ndarray, seconds: float) -> monitor.Checks:
+    """Gaps were only counted, so a feature is allowed one as long as all of its missing values."""
+    zeros = np.zeros(len(missing))
+    return _record(
+        monitor.Checks,
+        flatline | dict.fromkeys(("at_favourite", "passed"), zeros),
+        changes=flatline["values"] - flatline["repeats"],
+        favourite=zeros + np.nan,
+        longest=[flatline["longest"], np.minimum(missing, flatline["values"]), zeros],
+        lacked=missing,
+        runs=[flatline["rest"], zeros, zeros],
+        status=[checks.RAISED * flatline["is_stuck"], zeros, zeros],
+        raised_at=[zeros + seconds, zeros],
+        row_rest=0.0,
+        longest_row_rest=0.0,
     )

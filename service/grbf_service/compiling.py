@@ -24,5 +24,11 @@ def warm_up() -> None:
     engine.prepare("key")
     rows = np.arange(40.0) % 7
     engine.apply(messages.Samples("key", ["a", "b"], rows.tobytes(), None, ["state", None] * 10))
+    engine.apply(messages.Samples("key", None, np.tile(rows, 12).tobytes(), None))
+    engine.apply(messages.Samples("key", None, (rows + 1e3).tobytes(), None))
+    engine.apply(messages.Teach("key", 1, "fault", True, ["a", "b"], rows[:8].tobytes()))
+    engine.apply(messages.Accept("key", 2, ["a"]))
+    engine.streams["key"].model.set_alarm(True)
+    engine.streams["key"].model.set_alarm(False)
     snapshot.load("key", snapshot.dump(engine.streams["key"]))
     notice.cancel()

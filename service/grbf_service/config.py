@@ -5,7 +5,7 @@ import operator
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -22,8 +22,6 @@ _WEEKS = {"hour": 1 / 168, "day": 1 / 7, "week": 1.0, "month": 30 / 7, "year": 3
 _COMPARISONS = {">=": operator.ge, "<=": operator.le, "==": operator.eq, "!=": operator.ne, ">": operator.gt}
 _COMPARISONS["<"] = operator.lt
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?"
-
-Layer = TypeVar("Layer", Settings, FeatureSettings)
 
 
 class Condition(NamedTuple):
@@ -44,13 +42,16 @@ class Rules:
     silent_after: float | None  # seconds; None to learn it from the key's own gaps
 
     @classmethod
-    def of(cls, settings: Settings) -> "Rules":
+    def of(cls, settings: Settings) -> Rules:
         lengths = settings.anneal, settings.warm_up, settings.settle
         anneal, warm_up, settle = (Length.parse(length or 0) for length in lengths)
         if anneal.is_timed == warm_up.is_timed:
             anneal = min(anneal, warm_up)
         budget, silence = _per_week(settings.false_alerts or DEFAULT_FALSE_ALERTS), settings.silent_after
         _per_week(settings.fleet_false_alerts or DEFAULT_FALSE_ALERTS)
+        for name, feature in (settings.features or {}).items():
+            if feature.min is not None and feature.max is not None and feature.min > feature.max:
+                raise ServiceError(f"the min of {name!r}, {feature.min:g}, is above its max, {feature.max:g}")
         silent_after = None if silence in (None, "auto") else math.inf if silence == "never" else seconds(str(silence))
         return cls(anneal, warm_up, budget, _condition(settings.running), settle, silent_after)
 
@@ -124,7 +125,7 @@ class SettingsBook:
         return msgspec.structs.replace(settings, false_alerts=settings.false_alerts or DEFAULT_FALSE_ALERTS)
 
 
-def _merge(base: Layer, layers: Iterable[Layer]) -> Layer:
+def _merge[Layer: (Settings, FeatureSettings)](base: Layer, layers: Iterable[Layer]) -> Layer:
     for layer in layers:
         given = {name: value for name, value in msgspec.structs.asdict(layer).items() if value is not None}
         if isinstance(base, Settings) and "features" in given:

@@ -22,6 +22,7 @@ from grbf_service.store.durable import DurableEngine
 from grbf_service.store.history import Retention
 from grbf_service.store.maintenance import Maintenance
 from grbf_stream.errors import LimitError
+from grbf_stream.monitor import taught
 from grbf_wire import requests
 from grbf_wire.settings import Settings
 from plant import Machine, eventually, grbf, healthy, names, replay, samples
@@ -199,10 +200,9 @@ def test_the_most_classes_that_are_all_states_can_be_stored():
     )
     engine = replay(rows, labels=[None] * 100 + labels.tolist() + [None], warm_up=100).engine
     data = snapshot.dump(engine.streams["key"])
-    assert (
-        len(snapshot.read(data).model.monitor.baseline.names) == 1025
-        and snapshot.dump(snapshot.load("key", data)) == data
-    )
+    stored = snapshot.read(data).model.monitor
+    assert (len(stored.labelled), len(stored.fit.taught)) == (1024, taught.MOST_CLASS_STATES)
+    assert snapshot.dump(snapshot.load("key", data)) == data
 
 
 def test_a_model_that_could_not_be_stored_is_not_grown():

@@ -168,6 +168,8 @@ def test_requests(tmp_path, rounds):
                 engine.commit()
                 position = engine.journal.position
                 dispatcher.receive((b"peer",), Peer("", is_operator=True), data, 100.0)
+                while dispatcher.waiting.is_open:
+                    dispatcher.resume(math.inf), time.sleep(0.001)
                 ((_, reply),) = dispatcher.finish()
                 events = engine.commit()
                 with suppress(ServiceError):
@@ -214,7 +216,7 @@ def test_stored_models(rounds, rule):
         try:
             stream.take(learn, []), stream.predict({"f0": 1.0}), status_of(stream)
             outcomes["ran"] += 1
-        except (ArithmeticError, LookupError, ValueError):
+        except ArithmeticError, LookupError, ValueError:
             outcomes["raised"] += 1  # the daemon refuses the request, and reads the key back
     print(dict(outcomes))
     assert outcomes["refused"] and outcomes["ran"] > 10 * outcomes["raised"]

@@ -26,7 +26,7 @@ from grbf_service.store.database import Database
 from grbf_service.store.durable import DurableEngine
 from grbf_service.store.history import Retention
 from grbf_service.store.maintenance import Maintenance
-from grbf_stream.density.model import DensityModel
+from grbf_stream.stream import StreamModel
 from grbf_wire.settings import Settings
 from plant import START, Machine, eventually, grbf, healthy, names, samples
 
@@ -202,8 +202,8 @@ def test_one_keys_failure_changes_nothing(engine, monkeypatch):
     feed(engine, "pump", rows[:300]), Maintenance(engine).finish(), feed(engine, "pump", rows[300:600])
     engine.apply(samples("pump", rows[600:700], 600))
     before = snapshot.dump(engine.streams["pump"])
-    run = DensityModel.run
-    monkeypatch.setattr(DensityModel, "run", lambda self, *given: (run(self, *given), 1 / (len(given[0]) - 7)))
+    run = StreamModel.run
+    monkeypatch.setattr(StreamModel, "run", lambda self, *given: (run(self, *given), 1 / (len(given[0]) - 7))[0])
     with pytest.raises(ServiceError, match="changed nothing"):
         engine.apply(samples("pump", rows[700:707]))
     assert snapshot.dump(engine.streams["pump"]) == before

@@ -14,6 +14,7 @@ import urllib.parse
 import urllib.request
 from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
 
@@ -113,7 +114,13 @@ def test_a_fault_pages_once_and_every_panel_has_data(tmp_path, program, pages):
         monitoring(tmp_path, program, daemon, webhook) as query,
     ):
         pump, muted, young = Machine(client, PUMP), Machine(client, "muted"), Machine(client, "young", warm=False)
-        client.publish_many(PUMP, pump.rows[:20], names(8), labels=["idle"] * 20)
+        client.configure(PUMP, features={"f7": {"max": 100.0, "min_change": 50.0}}), client.mute(PUMP)
+        pump.interval = 100
+        pump.rows[pump.sent :, 7] += np.arange(len(pump.rows) - pump.sent) / 500
+        pump.rows[pump.sent :, 3] += 6
+        assert pump.run(2500)[0].standing
+        client.unmute(PUMP)
+        client.publish_many(PUMP, pump.rows[pump.sent - 20 : pump.sent], names(8), labels=["idle"] * 20)
         client.mute("muted"), young.run(600)
         assert muted.run(50, f0=9) and young.run(20, f0=20)[0].provisional
         (alert,) = pump.run(50, f0=6)

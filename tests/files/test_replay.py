@@ -37,7 +37,8 @@ def test_a_line_for_each_row_of_many_keys_and_files(tmp_path):
     assert out.key.tolist() == fleet.key.tolist() and out.time.dt.tz_localize(None).tolist() == fleet.time.tolist()
     assert out.alert[6020:6600].all() and not out.alert[:6000].any() and not out.alert[6800:].any()
     assert out.novelty[6020:6600].median() > 0.9 > 0.3 > out.novelty[:6000].median()
-    assert "8,000 rows for 2 keys. Alerts: 2 novel." in output
+    assert "8,000 rows for 2 keys. Alerts: 2 novel." in output and not out.standing.any()
+    assert f"{out.alert[3998:].mean():.1%} of the time in alert, and 0.0% with a standing change" in output
 
 
 def test_tags_on_change_raise_the_same_alerts(tmp_path):
@@ -81,6 +82,21 @@ def test_known_incidents(tmp_path):
         "replay", tmp_path / "pump.csv", "--warm-up", 2000, "--incidents", tmp_path / "known.csv", "--lead", "5m"
     )
     assert re.search(r"1/week +1 of 2 +3 minutes early +1 +151\.2", output)
+
+
+def test_an_alert_that_is_still_open_caught_its_incident_and_one_that_matches_nothing_is_an_error(tmp_path):
+    trial, known, report = log(3300, key="pump"), tmp_path / "known.csv", tmp_path / "report.html"
+    trial.to_csv(tmp_path / "log.csv", index=False)
+
+    def backtest(row, **options):
+        known.write_text(f"key,start\n{row}\n")
+        flags = "--warm-up", 2000, "--incidents", known, "--lead", "10s", "--report", report
+        return grbf("replay", tmp_path / "log.csv", *flags, **options)
+
+    assert re.search(r"1/week +1 of 1 +5 minutes early +0 ", backtest(f"pump,{trial.time[3299]}"))
+    assert "5 minutes early" in report.read_text()
+    assert "'pmup', which is no key" in backtest(f"pmup,{trial.time[3299]}", fails=True)
+    assert "outside the log" in backtest("pump,2001-01-01 00:00", fails=True)
 
 
 @pytest.fixture

@@ -16,8 +16,7 @@ from grbf_stream.density import kernel as density
 from grbf_stream.density import tail
 from grbf_stream.mixture import growth
 from grbf_stream.mixture.mixture import TAILS
-from grbf_stream.monitor import examples, reservoir
-from plant import blobs, healthy, replay
+from plant import blobs, healthy
 from twins import cut, in_units, scatter_of
 
 CLASSES = 4
@@ -181,29 +180,6 @@ def test_the_density_and_its_tail(rule):
     nlls = state.tail.nlls
     assert_allclose([state.tail.middle, state.tail.edge], np.quantile(nlls, [0.5, 0.9]), atol=0.1)
     assert_allclose(state.tail.slope, np.maximum(nlls - state.tail.edge, 0).mean() / tail.EDGE_SHARE, rtol=1e-3)
-
-
-def test_the_sampler_keeps_an_even_draw_with_its_averages():
-    rows = np.random.default_rng(0).uniform(size=(5000, 2))
-    found = examples.Examples.of(examples.sample(rows), 2)
-    places, average, expected = found.numbers.astype(int) - 1, np.zeros((2, 2)), []
-    for count, row in enumerate(rows, 1):
-        average = average + np.maximum(reservoir.GAINS, 1 / count)[:, None] * (row - average)
-        expected.append(average)
-    assert_allclose(found.rows, rows[places], atol=1e-5)
-    assert_allclose(found.averages, np.swapaxes(expected, 0, 1)[:, places], atol=1e-5)
-    assert np.histogram(places, 5, (0, 5000))[0].min() > 0.75 * len(places) / 5
-
-
-def test_the_reference_follows_its_twin():
-    rows = healthy(2060)
-    rows[2030:, 0] += 1.0
-    baseline = replay(rows).engine.streams["key"].model._monitor.state.baseline
-    z, averages = (rows[2000:] - baseline.residuals.origin) / baseline.residuals.unit, np.zeros((2, 8))
-    for offset in np.clip(z - cut(baseline.middle[0], 8), *cut(baseline.reach[0], 8)):
-        averages += np.array(reservoir.GAINS)[:, None] * (offset - averages)
-    assert_allclose(baseline.levels[:2], [twins.shift_level(baseline, averages, scale) for scale in (0, 1)], atol=1e-3)
-    assert_allclose(-baseline.nll[0], twins.log_activity(baseline.mixture, z[-1], 0, 3), atol=1e-2)
 
 
 @pytest.mark.parametrize("output_rule", ["local", "delta"])

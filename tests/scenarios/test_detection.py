@@ -5,16 +5,11 @@ import pytest
 
 from grbf_service.inputs.files.chunks import Chunk
 from grbf_service.replay.runner import Runner
-from grbf_stream.monitor import fitting
 from grbf_stream.rows import batch
 from grbf_wire.settings import FeatureSettings
-from plant import START, WARM_UP, healthy, names, replay
+from plant import START, WARM_UP, blamed, daily_cycle, healthy, names, replay
 
 SEEDS = pytest.mark.parametrize("seed", range(5))
-
-
-def blamed(alert):
-    return {finding.feature for finding in alert.findings}
 
 
 @pytest.mark.parametrize("kind", ["normal", "log-normal", "autocorrelated", "switching"])
@@ -67,6 +62,14 @@ def test_slow_creep_is_drift(seed):
     assert creep[alerts[0].opened_sample - WARM_UP] < 3
     assert len(alerts) <= 3
     assert outcome.alerting[WARM_UP + 21_600 :].all()
+
+
+@SEEDS
+@pytest.mark.parametrize("reach", [10, 30, 100])
+def test_a_quicker_creep_does_not_outrun_its_limits(seed, reach):
+    rows, creep = healthy(14_000, seed), np.linspace(0, reach, 11_000)
+    rows[3000:, 0] += creep
+    assert replay(rows).alerting[3000:][creep > 3].all()
 
 
 @SEEDS
@@ -145,11 +148,12 @@ def test_missing_values_are_marginalised_and_counted(seed):
     rows[2500:2600, 1], rows[2700:2800, 2], rows[2900], rows[5000:, 0] = np.inf, -np.inf, np.nan, np.nan
     rows[8000:, 3] += 5
     outcome = replay(rows)
-    (alert,) = outcome.opened
+    *gaps, alert = outcome.opened
+    assert [(gap.kind, blamed(gap)) for gap in gaps] == [("missing", {name}) for name in ("f1", "f2", "f0")]
     assert 8000 < alert.opened_sample <= 8012 and alert.findings[0].feature == "f3"
     assert np.isfinite(outcome.scores).all()
     assert outcome.status.missing["f0"] == np.isnan(rows[:, 0]).sum()
-    assert outcome.status.unwatched == ["f7"]
+    assert replay(rows[:5000]).status.unwatched == ["f7"]
 
 
 @pytest.mark.parametrize("place", [0, 5, 100, 1500, 3000])
@@ -202,19 +206,14 @@ def test_alerts_in_the_warm_up_are_provisional():
     assert (outcome.status.stage, outcome.status.progress) == ("learning", 0.75)
 
 
-def daily_cycle(days, seed):
-    hours = np.arange(days * 1440) / 60
-    swings = np.column_stack([np.sin(2 * np.pi * (hours + 2 * j) / 24) * (j % 4) for j in range(8)])
-    swings[:, 0] = 8.0 * ((hours % 24 > 8) & (hours % 24 < 18))
-    return healthy(len(hours), seed) + 3 * swings, START + 3600 * hours
-
-
 @SEEDS
 def test_a_warm_up_that_spans_the_daily_cycle_is_quiet(seed):
     rows, times = daily_cycle(30, seed)
     assert len(replay(rows, times, warm_up="7d").opened) <= 3
     rows[20 * 1440 :, 4] += 5
-    assert replay(rows, times, warm_up="7d").alerting[20 * 1440 + 30 :].all()
+    outcome = replay(rows, times, warm_up="7d")
+    assert outcome.alerting[20 * 1440 + 30 : 21 * 1440 + 720].all()
+    assert (outcome.alerting | (outcome.scores[:, batch.STANDING] > 0))[20 * 1440 + 30 :].all()
 
 
 @SEEDS
@@ -326,13 +325,10 @@ def test_a_sensor_that_starts_late_in_the_warm_up_is_quiet(seed, start):
 
 
 @SEEDS
-@pytest.mark.parametrize("most_shapes", [0, fitting.MOST_SHAPES])
-def test_a_wide_state_is_watched_with_its_own_shape_or_a_borrowed_one(seed, most_shapes, monkeypatch):
-    monkeypatch.setattr(fitting, "MOST_SHAPES", most_shapes)
+def test_a_wide_state_is_watched(seed):
     rows, labels = healthy(7000, seed, features=80), [None] * 7000
     rows[3000:, :20] += 6
     labels[3000:3200] = ["boost"] * 200
     rows[6500:, 50] += 4
     outcome = replay(rows, labels=labels)
-    assert outcome.engine.streams["key"].model._monitor.state.baseline.shape.tolist() == [0, bool(most_shapes)]
     assert [(alert.opened_sample // 100, alert.findings[0].feature) for alert in outcome.opened] == [(65, "f50")]

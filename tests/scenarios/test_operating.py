@@ -44,7 +44,7 @@ def test_a_new_recipe_is_marked_normal(client, key, seed, size, while_open):
 
 @pytest.mark.parametrize("by", ["alert", "samples", "time", "one sample"])
 def test_a_wrong_label_is_undone(client, key, by):
-    pump = Machine(client, key)
+    pump, untaught = Machine(client, key), Machine(client, f"{key}-untaught")
     first = pump.fault(f3=8)
     where = {
         "alert": {"alert": first.id},
@@ -52,12 +52,16 @@ def test_a_wrong_label_is_undone(client, key, by):
         "time": {"key": key, "since": START + 2200, "until": START + 2399},
         "one sample": {"key": key, "samples": 2300},
     }[by]
-    before = client.predict(key, dict.fromkeys(names(8), 1.0)).log_likelihood
     taught = client.label("leak", **where)
     assert pump.fault(f3=8).label == "leak"
     assert client.undo().teaching == taught.teaching
     assert (pump.fault(f3=8).label, client.status(key).teachings) == (None, [])
-    assert client.predict(key, dict.fromkeys(names(8), 1.0)).log_likelihood == before
+    for _ in range(3):
+        untaught.fault(f3=8)
+    x = dict.fromkeys(names(8), 1.0)
+    assert client.predict(key, x).log_likelihood == pytest.approx(
+        client.predict(untaught.key, x).log_likelihood, abs=0.01
+    )
 
 
 @SEEDS

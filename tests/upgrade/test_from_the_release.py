@@ -1,5 +1,6 @@
 """State that the released commit has just made, and its clients, under this code."""
 
+import base64
 import pickle
 import shutil
 import sqlite3
@@ -15,7 +16,8 @@ import pytest
 import zmq
 
 from grbf_client import Client, Subscriber, sockets
-from grbf_service.engine import snapshot
+from grbf_service.engine import scored, snapshot
+from grbf_service.engine.scored import Table
 from grbf_service.server import child
 from plant import START, Machine, eventually, healthy, names
 
@@ -96,37 +98,65 @@ def statuses(client):
     return msgspec.to_builtins(sorted(client.statuses(), key=lambda status: status.key))
 
 
-def steady(statuses):
-    """Without the level, which a key that has been read from disk has not got until its next sample."""
-    return [{name: value for name, value in status.items() if name != "level"} for status in statuses]
+# What the monitor works out from its fit, which the upgrade makes anew; and the number of a reply's request.
+REFITTED = {"level", "mu", "neurons", "log_likelihood", "novelty", "threshold", "seq"}
 
 
-def test_a_killed_folder_opens_whole_and_gives_the_releases_answers(made, state):
+def assert_kept(ours, theirs, place="", changed=REFITTED):
+    """All that the release said is still said. There may be more fields, and a replaced teaching is not listed."""
+    if isinstance(theirs, dict):
+        for name in theirs.keys() - changed:
+            kept = [each for each in theirs[name] if each["label"] != "waer"] if name == "teachings" else theirs[name]
+            assert_kept(ours[name], kept, f"{place}/{name}", changed)
+    elif isinstance(theirs, list | tuple):
+        assert len(ours) == len(theirs), place
+        for number, pair in enumerate(zip(ours, theirs, strict=True)):
+            assert_kept(*pair, f"{place}/{number}", changed)
+    else:
+        assert ours == theirs, place
+
+
+def readings(history):
+    """The samples without their scores, which the journal's tail gets anew."""
+    rows = Table.of(history["features"], base64.b64decode(history["rows"])).rows
+    return history | {"rows": np.delete(rows, slice(scored.LOG_LIKELIHOOD, scored.PROGRESS), axis=1).tolist()}
+
+
+def test_a_killed_folder_opens_whole_and_goes_on_as_the_release_did(made, state):
     facts, scope = made[1], {"names": names, "START": START, "np": np, "msgspec": msgspec}
     with child.serve(state, *FLAGS) as daemon, Client(daemon.address) as client:
-        assert steady(statuses(client)) == steady(facts["statuses"])
+        assert_kept(statuses(client), facts["statuses"])
         with Subscriber(daemon.address, results=False) as events:
             log = list(iter(lambda: events.poll(0.2), None))
         found = {"alerts": client.alerts(), "log": log, "settings": client.settings("wide")}
-        found |= {"versions": client.versions("pump"), "history": client.history("pump")}
+        found |= {"versions": client.versions("pump")}
+        assert_kept(readings(msgspec.to_builtins(client.history("pump"))), readings(facts["history"]))
         for name, value in msgspec.to_builtins(found).items():
-            assert unnumbered(value) == unnumbered(facts[name]), name
+            assert_kept(value, facts[name], name)
         with sockets.connect(zmq.REQ, daemon.address, None) as script:
             script.send(
                 msgpack.packb({"v": 1, "op": "publish", "key": "young", "x": {"a": 2.0}, "client": "script", "seq": 1})
             )
             assert msgpack.unpackb(script.recv())["seq"] == 1 and client.status("young").samples == 2
         exec(GO_ON, scope)
-        assert unnumbered(scope["go_on"](client, machines_of(client, facts))) == unnumbered(facts["later"])
+        (keys, alerts), (their_keys, their_alerts) = scope["go_on"](client, machines_of(client, facts)), facts["later"]
+        assert_kept(keys, their_keys, changed=REFITTED | {"alerts", "probabilities"})
+        assert [each[0]["probabilities"] for each in keys[1:]] == [each[0]["probabilities"] for each in their_keys[1:]]
+        assert outline(alerts) == outline(their_alerts)
     with closing(sqlite3.connect(state / "format-1" / "state.db")) as original:
         assert original.execute("PRAGMA user_version").fetchone() == (1,)
 
 
-def unnumbered(value):
-    """Without the numbers of the requests that replies answer."""
-    if isinstance(value, dict):
-        return {name: unnumbered(each) for name, each in value.items() if name != "seq"}
-    return list(map(unnumbered, value)) if isinstance(value, list | tuple) else value
+def outline(alerts):
+    """The pump's alerts. The release kept a name that had been corrected."""
+    facts = [
+        (each["opened_sample"], each["kind"], each["label"], each["is_open"])
+        for each in alerts
+        if each["key"] == "pump"
+    ]
+    return [
+        (sample // 10, kind, "wear" if label == "waer" else label, is_open) for sample, kind, label, is_open in facts
+    ]
 
 
 def test_its_teachings_can_be_undone_and_its_versions_and_exports_used(made, state):
@@ -139,7 +169,7 @@ def test_its_teachings_can_be_undone_and_its_versions_and_exports_used(made, sta
         assert (client.undo(1).keys, first_label()) == (["pump"], None)
         assert client.label("new", key="pump", samples=(10, 19)).teaching == 4
         client.rollback("pump"), client.import_model("copy", made[1]["model"])
-        assert [each.label for each in client.status("pump").teachings] == ["waer", "wear"]
+        assert [each.label for each in client.status("pump").teachings] == ["wear"]
         assert Machine(client, "copy", warm=False).fault(f3=-7).label == "leak"
 
 
@@ -151,15 +181,14 @@ def test_a_key_with_no_fit_is_fitted_from_its_evidence_and_goes_on_watching(made
     with closing(sqlite3.connect(state / "state.db")) as database, database:
         for row, data in database.execute("SELECT rowid, data FROM snapshots").fetchall():
             stored = snapshot.read(data)
-            stored.model.monitor.baseline = None
+            stored.model.monitor.fit = None
             database.execute("UPDATE snapshots SET data = ? WHERE rowid = ?", (snapshot.write(stored), row))
     with child.serve(state, *FLAGS) as daemon, Client(daemon.address) as client:
         pump, (alert,) = machines_of(client, facts)[0], client.status("pump").alerts
         assert not pump.run(200, f5=6) and client.status("pump").stage == "watching"
         assert [(each.id, each.acknowledged) for each in client.status("pump").alerts] == [(alert.id, True)]
         assert not pump.run(1000) and not client.status("pump").alerts
-        released = [alert["label"] for alert in facts["later"][1] if alert["key"] == "pump"][:2]
-        assert [pump.fault(f3=-7).label, pump.fault(f1=6).label] == released and all(released)
+        assert [pump.fault(f3=-7).label, pump.fault(f1=6).label] == ["leak", "wear"]
 
 
 def test_a_kill_at_each_step_of_the_migration_loses_nothing(made, tmp_path):
@@ -179,7 +208,7 @@ database.Database(pathlib.Path(sys.argv[1]))
         if not subprocess.run([sys.executable, "-c", code, state, str(step)], check=False).returncode:
             break
         with child.serve(state, *FLAGS) as daemon, Client(daemon.address) as client:
-            assert steady(statuses(client)) == steady(made[1]["statuses"])
+            assert_kept(statuses(client), made[1]["statuses"])
         assert {path.name for path in state.rglob("*")} == {"lock", "state.db", "format-1"}
     assert 8 <= step < 19
 

@@ -2,6 +2,7 @@
 
 from contextlib import closing
 
+import numpy as np
 import pytest
 
 from grbf_service.api.api import Api
@@ -11,10 +12,13 @@ from grbf_service.engine.lifecycle import Cause, Phase
 from grbf_service.store.database import Database
 from grbf_service.store.durable import DurableEngine
 from grbf_service.store.history import Retention
-from grbf_stream._compiled.state import State, table
-from grbf_stream.monitor import control_limits, kernel, model
-from grbf_stream.monitor.alarm import Alarm
-from grbf_stream.storage import mapping, schema
+from grbf_stream._compiled.state import State, axis, table
+from grbf_stream.arrays import Doubles
+from grbf_stream.monitor import kernel
+from grbf_stream.monitor.model import Monitor
+from grbf_stream.monitor.settings import FeatureSettings
+from grbf_stream.storage import records
+from grbf_stream.storage.schema import fit
 from grbf_wire.requests import Acknowledge
 from grbf_wire.settings import Settings
 from plant import healthy, samples
@@ -24,7 +28,12 @@ ROWS = healthy(4000)
 
 def deaf(monkeypatch):
     """Other arithmetic, which sees neither a step of 6σ nor a stuck sensor."""
-    monkeypatch.setattr(control_limits, "extrapolate", lambda *_: 1e6), monkeypatch.setattr(model, "LEAST_REST", 10**6)
+    configure, unheard = Monitor.configure, FeatureSettings(is_context=True)
+    monkeypatch.setattr(
+        Monitor,
+        "configure",
+        lambda self, rate, features, faults: configure(self, rate, [unheard] * len(features), faults),
+    )
 
 
 def start(database):
@@ -47,7 +56,7 @@ def test_a_published_alert_that_the_replay_misses_can_be_acknowledged_and_closes
         (alert,) = engine.log.open.values()
         deaf(monkeypatch)
         engine = start(database)
-        assert not engine.streams["pump"].state.episodes.open
+        assert not engine.streams["pump"].state.episodes.alerts
         if fault == "step":
             Api(engine).carry_out(Acknowledge(alert.id, v=1), "a test", is_operator=True)
             assert [(each.id, each.pages) for each in engine.commit()] == [(alert.id, False)]
@@ -69,15 +78,24 @@ def test_an_alert_that_only_the_replay_sees_is_opened_before_it_is_closed(tmp_pa
 
 
 def test_a_new_field_of_a_running_state_needs_no_migration():
-    fields = {"added": float, "table": object} | Alarm.__annotations__
-    later = type("LaterAlarm", (State,), {"__annotations__": fields, "table": table(4)})()
-    old = kernel.MonitorState().alarm
-    old.is_open, old.peak = 1, 2.5
-    mapping._fill(later, stored := mapping._record(schema.Alarm, old))
-    assert (later.peak, later.added) == (2.5, 0.0) and mapping._record(schema.Alarm, later) == stored
+    class LaterStates(State):
+        states: int = axis()
+        added: float
+        suspected: int
+        present: int
+        more: Doubles = table(4, dtype=np.float64)
+        cusum: Doubles = table("states", dtype=np.float64)
+
+    old, later = kernel.MonitorState().states, LaterStates()
+    old.present, old.cusum[0] = 3, 2.5
+    later.resize(states=1)
+    records.fill(later, stored := records.record_of(fit.States, old))
+    assert (later.present, later.cusum[0], later.added) == (3, 2.5, 0.0)
+    assert records.record_of(fit.States, later) == stored
 
 
-def test_every_open_alert_can_end_and_a_closed_one_never_pages_again():
+def test_every_open_alert_can_end_and_only_an_undo_reopens_a_closed_one():
     for phase in (Phase.OPEN, Phase.ACKNOWLEDGED):
-        assert all((phase, cause) in lifecycle.TRANSITIONS for cause in Cause)
-    assert {to for (phase, _), (to, _) in lifecycle.TRANSITIONS.items() if phase is Phase.CLOSED} == {Phase.CLOSED}
+        assert all((phase, cause) in lifecycle.TRANSITIONS for cause in Cause if cause is not Cause.REOPENED)
+    leaving = {cause for (phase, cause), (to, _) in lifecycle.TRANSITIONS.items() if phase is Phase.CLOSED is not to}
+    assert leaving == {Cause.REOPENED}

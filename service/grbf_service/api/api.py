@@ -24,6 +24,14 @@ class Api:
         self.engine = engine
         self.ingest = Ingest(engine)
         self._uploads = Uploads()
+        self._taught: list[str] = []  # keys that may still be fitting, in the order of their fits
+
+    def is_fitting(self) -> bool:
+        """Whether any key's teaching is still being fitted."""
+        streams = self.engine.streams
+        while self._taught and not (self._taught[-1] in streams and streams[self._taught[-1]].model.is_fitting):
+            self._taught.pop()
+        return bool(self._taught)
 
     def take(
         self, request: requests.Publish | requests.Batch | requests.Relay, now: float, sender: Sender
@@ -42,6 +50,8 @@ class Api:
             return self._uploads.add(command)
         self.ingest.drain()
         done = commands.carry_out(self.engine, self._uploads.attached(command))
+        if isinstance(command, requests.Teach):
+            self._taught += done.keys
         action = getattr(command, "action", type(command).__name__.lower())
         _log.info("%s carried out %s on %d keys", who, action, len(done.keys))
         return Done(done.keys[:MOST_LISTED], done.teaching, done.samples)
@@ -53,6 +63,16 @@ class Api:
         self.ingest.drain()
         self.engine.log_events()
         return queries.answer(self.engine, query)
+
+    def must_wait(self, request: requests.Envelope) -> bool:
+        """Whether the request is for a key whose teaching is still being fitted, so that it would hold up the rest."""
+        if isinstance(request, requests.Relay):
+            keys = {key for delivery in request.deliveries for key, _, _ in delivery.readings}
+        else:
+            keys = {getattr(request, name, None) or "" for name in ("key", "source")}
+            keys |= {request.keys} if isinstance(request, requests.Accept | requests.Control) else set()
+        streams = self.engine.streams
+        return any(streams[key].model.is_fitting for key in keys if key in streams)
 
     def tick(self, listened: float, now: float) -> None:
         """End the mutes and freezes that are over at `now`, and count `listened` more seconds of silence."""

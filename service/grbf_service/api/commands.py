@@ -21,6 +21,8 @@ def carry_out(engine: DurableEngine, command: requests.Command) -> Done:
     match command:
         case requests.Teach():
             return teaching.teach(engine, command)
+        case requests.Accept():
+            return teaching.accept(engine, command)
         case requests.Undo():
             return teaching.undo(engine, command.teaching)
         case requests.Acknowledge():
@@ -111,7 +113,7 @@ def _control(engine: DurableEngine, command: requests.Control) -> Done:
             engine.delete(key)
         return Done(keys)
     span = math.inf if command.span is None else config.seconds(command.span)
-    changes = [_change(engine, key, action, span) for key in keys]
+    changes = [_change(engine, key, command, span) for key in keys]
     for key, change in zip(keys, changes, strict=True):
         if action in ("save", "reanneal"):
             _save_version(engine, key, "saved" if action == "save" else "before re-annealing")
@@ -122,7 +124,7 @@ def _control(engine: DurableEngine, command: requests.Control) -> Done:
     return Done(keys)
 
 
-def _change(engine: DurableEngine, key: str, action: str, span: float) -> messages.Message | None:
+def _change(engine: DurableEngine, key: str, command: requests.Control, span: float) -> messages.Message | None:
     stream = engine.prepare(key)
     # The clock of a key with no samples has not started, so only the deadline can end its span.
     until = stream.clock.now + engine.heartbeats.quiet_for(key) + span if stream.state.samples else math.inf
@@ -132,8 +134,8 @@ def _change(engine: DurableEngine, key: str, action: str, span: float) -> messag
         "unmute": messages.Mute(key, -math.inf),
         "freeze": messages.Freeze(key, until, is_on_clock=True),
         "unfreeze": messages.Freeze(key, -math.inf),
-        "reanneal": messages.Reanneal(key),
-    }.get(action)
+        "reanneal": messages.Reanneal(key, command.keep_faults),
+    }.get(command.action)
     if change:
         operations.check(stream, change)
     return change

@@ -78,13 +78,16 @@ def open_alerts(engine: DurableEngine) -> dict[str, list[Alert]]:
 
 
 def statuses(engine: DurableEngine, keys: list[str], skip: int, limit: int) -> list[replies.Status]:
-    """A page of the keys: those that page someone first, then by severity, then by how near they are to alerting."""
-    alerts, streams = open_alerts(engine), engine.streams
+    """A page of the keys: those that page someone first, then by severity, by their wear, and by their level."""
+    alerts, streams, ranking = open_alerts(engine), engine.streams, engine.ranking
+    if not skip and len(keys) > 1:
+        for key in ranking.stalest(keys):
+            ranking.note(engine.status(key))
 
-    def calm(key: str) -> tuple[float, float]:
+    def calm(key: str) -> tuple[float, ...]:
         level = streams[key].level if key in streams else 0.0
         urgency = (4 * alert.pages + 1 + SEVERITIES.index(alert.severity) for alert in alerts.get(key, ()))
-        return -max(urgency) if key in alerts else 0, -level if level > 0.5 else 0.0
+        return -max(urgency) if key in alerts else 0, *ranking.of(key), -level if level > 0.5 else 0.0
 
     page = [engine.status(key) for key in sorted(keys, key=calm)[skip : skip + limit]]
     for status in page:

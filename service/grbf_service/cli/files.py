@@ -18,7 +18,6 @@ from grbf_service.inputs.files.options import ReadOptions
 from grbf_wire.settings import Settings
 
 if TYPE_CHECKING:
-    from grbf_service.inputs.files.periods import Incident
     from grbf_service.inputs.files.reader import Reader
     from grbf_service.replay.job import Job
 
@@ -48,6 +47,7 @@ def replay(
 ) -> None:
     """Run the daemon's engine on logs: CSV, TSV, JSON Lines or Parquet, gzipped or not. `-` is standard input."""
     from grbf_service.inputs.files.periods import healthy_range, read_incidents
+    from grbf_service.replay import incidents as backtest
     from grbf_service.replay.job import Job
 
     _check_outputs([path for path in (out, report) if path], [*paths, *([incidents] if incidents else [])])
@@ -57,19 +57,22 @@ def replay(
     with _read(paths, reading) as (reader, advance):
         answers = job.run(reader, show.event, advance)
     notes = _summary(job, answers.accuracy)
+    verdicts = backtest.table(job.trials, listed, window) if incidents else []
     show.line()
     if len(job.statuses) > 1:
         show.fleet(job.statuses[:MOST_SHOWN])
     for note in notes:
         show.line(note)
-    if incidents:
-        _show_verdicts(job, listed, window)
+    if verdicts:
+        show.table(verdicts[0], verdicts[1:])
     if report:
         from grbf_service.report import page
 
         title, alerts = "Replay of " + wording.listed([path.name for path in paths]), list(job.alerts.values())
         notes += reader.gaps.describe()
-        report.write_text(page.render(title, job.statuses, job.traces, alerts, answers.confusion, notes), "utf-8")
+        report.write_text(
+            page.render(title, job.statuses, job.traces, alerts, answers.confusion, notes, verdicts), "utf-8"
+        )
     for what, path in (("Answers", out), ("Report", report), ("State", folder)):
         if path:
             show.line(f"{what}: {path}")
@@ -124,7 +127,7 @@ def figures(paths: tuple[Path, ...], out: Path, neurons: int | None, reading: Re
 
 
 @contextlib.contextmanager
-def _read(paths: tuple[Path, ...], options: ReadOptions) -> Iterator[tuple["Reader", Callable[[], None]]]:
+def _read(paths: tuple[Path, ...], options: ReadOptions) -> Iterator[tuple[Reader, Callable[[], None]]]:
     """Yields the reader, and a function that moves the progress bar."""
     from tqdm import tqdm
 
@@ -157,11 +160,16 @@ def _skipped(count: int) -> str:
     return f"Skipped {count:,} rows that were already held, with the same time and values."
 
 
-def _summary(job: "Job", accuracy: float | None) -> list[str]:
+def _summary(job: Job, accuracy: float | None) -> list[str]:
     kinds = Counter("provisional" if alert.provisional else alert.kind for alert in job.alerts.values())
     alerts = ", ".join(f"{count:,} {kind}" for kind, count in kinds.items()) or "none"
     keys = f"{len(job.statuses):,} keys" if len(job.statuses) != 1 else f"the key {job.statuses[0].key}"
     notes = [f"{job.rows:,} rows for {keys}. Alerts: {alerts}."]
+    if job.watched:
+        shares = job.in_alert / job.watched, job.standing / job.watched
+        notes.append(
+            "After the warm-up: {:.1%} of the time in alert, and {:.1%} with a standing change.".format(*shares)
+        )
     if job.skipped:
         notes.append(_skipped(job.skipped))
     if accuracy is not None:
@@ -176,20 +184,3 @@ def _summary(job: "Job", accuracy: float | None) -> list[str]:
             f" Say how much of the log is healthy, as in --warm-up {max(young[0].samples // 3, 16)} or --warm-up 2d."
         )
     return notes
-
-
-def _show_verdicts(job: "Job", incidents: list["Incident"], lead: float) -> None:
-    def row(trial: Any) -> list[str]:
-        verdict = trial.verdict(incidents, lead)
-        early, weekly = verdict.median_lead, verdict.false_alerts_a_week
-        timing = "" if early is None else f"{wording.duration(abs(early))} {'early' if early >= 0 else 'late'}"
-        caught = f"{verdict.caught} of {len(incidents)}"
-        return [
-            verdict.sensitivity,
-            caught,
-            timing,
-            str(verdict.false_alerts),
-            "" if weekly is None else f"{weekly:.2f}",
-        ]
-
-    show.table(["--false-alerts", "caught", "median lead", "false alerts", "a week for each key"], map(row, job.trials))

@@ -59,10 +59,26 @@ def label(
 
 
 @click.command()
+@click.argument("keys")
+@click.option("--feature", metavar="NAME", help="Only this feature, or those that match this pattern.")
+@flags.connection
+def accept(keys: str, feature: str | None, to: dict[str, Any]) -> None:
+    """Take the present behaviour as normal from now on: after a new sensor, set point or overhaul.
+
+    The named faults are kept, and the other features stay watched. KEYS is a key or a pattern.
+    """
+    with Client(**to) as client:
+        done = client.accept(keys, feature)
+    show.line(
+        f"Accepted {feature or 'all features'} of {listed(done.keys)}. `grbf undo {done.teaching}` takes it back."
+    )
+
+
+@click.command()
 @click.argument("teaching", type=click.IntRange(1), required=False)
 @flags.connection
 def undo(teaching: int | None, to: dict[str, Any]) -> None:
-    """Take back a teaching, by default the latest."""
+    """Take back a label or an acceptance, by default the latest."""
     with Client(**to) as client:
         done = client.undo(teaching)
     _say(f"Undid teaching {done.teaching} on", done)
@@ -80,18 +96,18 @@ def ack(alert: str, to: dict[str, Any]) -> None:
 @click.command("set")
 @click.argument("keys")
 @click.argument("changes", metavar="NAME=VALUE...", nargs=-1)
-@click.option("--feature", metavar="NAME", help="Set min-change, direction or context for this feature or pattern.")
+@click.option("--feature", metavar="NAME", help="Change the settings of this feature, or pattern.")
 @click.option("--reset", is_flag=True, help="Drop all that was set for this key or pattern.")
 @flags.connection
 def configure(keys: str, changes: tuple[str, ...], feature: str | None, reset: bool, to: dict[str, Any]) -> None:
     """Change settings for a key or a pattern, without a restart.
 
     The settings are warm-up, anneal, false-alerts, fleet-false-alerts, faults, running, settle, silent-after, rule
-    and pinned; and for a feature, min-change, direction (up, down or both) and context.
+    and pinned; and for a feature, min, max, min-change, direction (up, down or both), context and ignore.
 
     \b
       grbf set 'pump-*' false-alerts=1/month 'running=Current > 0.5' settle=2m
-      grbf set pump-1 --feature Temperature min-change=0.5 direction=up
+      grbf set pump-1 --feature Temperature max=90 min-change=0.5 direction=up
     """
     if reset == bool(changes) or not all("=" in change for change in changes):
         raise ServiceError("give settings as NAME=VALUE, or --reset")
@@ -158,16 +174,18 @@ def _time(text: str | None, timezone: str) -> float | None:
             return float(text)
         time = datetime.fromisoformat(text)
         return time.replace(tzinfo=time.tzinfo or ZoneInfo(timezone)).timestamp()
-    except (ValueError, KeyError, OSError):
+    except ValueError, KeyError, OSError:
         raise ServiceError(f"{text!r} in {timezone} is not a time: write it like 2024-03-01T14:00") from None
 
 
 _span = click.option("--for", "span", metavar="SPAN", help="Such as 4h.  [default: until you undo it]")
 _version = click.option("--to", "version", type=click.IntRange(1), help="A number from `grbf versions`.")
+_keep = click.option("--keep-faults", is_flag=True, help="Go on recognising the faults that were named.")
 _confirm = click.confirmation_option(prompt="This removes their models and samples for good. Go on?")
 
 COMMANDS = (
     label,
+    accept,
     undo,
     ack,
     configure,
@@ -176,7 +194,9 @@ COMMANDS = (
     _control("unmute", "Unmuted", "Page about these keys again."),
     _control("freeze", "Froze", "Stop these keys from learning.", _span),
     _control("unfreeze", "Unfroze", "Let these keys learn again."),
-    _control("reanneal", "Re-annealing", "Learn what is normal afresh. `grbf rollback` brings the old model back."),
+    _control(
+        "reanneal", "Re-annealing", "Learn what is normal afresh. `grbf rollback` brings the old model back.", _keep
+    ),
     _control("save", "Saved a version of", "Save the models as versions to roll back to."),
     _control(
         "rollback", "Rolled back", "Go back to a saved model: by default the last that a command saved.", _version

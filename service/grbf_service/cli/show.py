@@ -8,7 +8,8 @@ from typing import Any
 import click
 import msgspec
 
-from grbf_service.engine.wording import when
+from grbf_service.engine import wear_wording as wear
+from grbf_service.engine.wording import listed, when
 from grbf_service.terminal import printable
 from grbf_wire.events import Alert, Result
 from grbf_wire.replies import Status
@@ -30,7 +31,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     cells = [list(headings), *([printable("" if cell is None else str(cell)) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for place, row in enumerate(cells):
-        click.secho("  ".join(map(str.ljust, row, widths)).rstrip(), bold=place == 0)
+        click.secho("  ".join(map(str.ljust, row, widths, strict=True)).rstrip(), bold=place == 0)
 
 
 def marks(alert: Alert) -> str:
@@ -42,7 +43,8 @@ def event(alert: Alert) -> None:
     place = f"sample {alert.sample:,}" if alert.time is None else when(alert.time)
     if alert.event == "closed":
         lasted = "" if alert.kind == "silent" else f" after {alert.sample - alert.opened_sample:,} samples"
-        line(f"{place}  alert {alert.id} closed{lasted}", fg="green")
+        standing = f", and is now a standing change: {alert.message}" if alert.standing else ""
+        line(f"{place}  alert {alert.id} closed{lasted}{standing}", fg="yellow" if standing else "green")
     else:
         heading = f"{place}  alert {alert.id} {alert.event}: {alert.kind} ({marks(alert)})"
         line(f"{heading}: {alert.message}", fg=_COLOURS.get(alert.severity))
@@ -69,9 +71,10 @@ def fleet(statuses: Sequence[Status]) -> None:
     def row(status: Status) -> list[Any]:
         alerts = "; ".join(f"{alert.kind} ({marks(alert)}): {alert.message}" for alert in status.alerts)
         accuracy = None if status.accuracy is None else f"{status.accuracy:.1%}"
-        return [status.key, stage(status), f"{status.samples:,}", accuracy, f"{max(status.level, 0):.2f}", alerts[:120]]
+        facts = [stage(status), f"{status.samples:,}", accuracy, f"{max(status.level, 0):.2f}"]
+        return [status.key, *facts, wear.in_brief(status), alerts[:120]]
 
-    table(["key", "stage", "samples", "accuracy", "level", "open alerts"], map(row, statuses))
+    table(["key", "stage", "samples", "accuracy", "level", "wear", "open alerts"], map(row, statuses))
 
 
 def key(status: Status) -> None:
@@ -90,7 +93,7 @@ def key(status: Status) -> None:
         ("features", ", ".join(status.features)),
         (
             "unwatched",
-            status.unwatched and ", ".join(status.unwatched) + " (new since the warm-up: re-anneal to watch)",
+            status.unwatched and ", ".join(status.unwatched) + " (ignored, or in a warm-up of their own)",
         ),
         ("unused settings", unmatched(status, status.unmatched)),
         ("missing values", counts(status.missing)),
@@ -103,6 +106,14 @@ def key(status: Status) -> None:
     ]
     for taught in status.teachings:
         name, kind = "unnamed" if taught.label is None else taught.label, "a fault" if taught.is_fault else "normal"
-        facts.append((f"teaching {taught.number}", f"{name}, {kind}, from {taught.samples:,} samples"))
+        text = (
+            f"accepted {listed(taught.accepted)}"
+            if taught.accepted
+            else f"{name}, {kind}, from {taught.samples:,} samples"
+        )
+        replaced = f"; replaces {', '.join(map(str, taught.replaces))}" if taught.replaces else ""
+        facts.append((f"teaching {taught.number}", text + replaced))
+    facts += [("standing change", wear.standing(change)) for change in status.standing]
+    facts += wear.in_full(status)
     facts += [(f"alert {alert.id}", f"{alert.kind} ({marks(alert)}): {alert.message}") for alert in status.alerts]
     table(["key", printable(status.key)], [fact for fact in facts if fact[1]])

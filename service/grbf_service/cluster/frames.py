@@ -31,8 +31,8 @@ _NO_FEATURE = re.compile(r"key|time|label|flush|__index_level_\d+__")  # the las
 _SCHEMA = ", ".join(f"{name} {kind}" for name, kind in OUTPUT.items())
 _ALERT = (
     "id string, event string, kind string, severity string, message string, is_open boolean, opened_sample long,"
-    " provisional boolean, label string,"
-    " findings array<struct<feature: string, value: double, low: double, high: double, is_average: boolean>>"
+    " provisional boolean, label string, confidence double, first string, standing boolean, findings array<struct<"
+    "feature: string, value: double, low: double, high: double, is_average: boolean, measure: string>>"
 )
 
 
@@ -44,7 +44,9 @@ class Watched(NamedTuple):
     @property
     def results(self) -> DataFrame:
         """A row for each sample."""
-        return self._only("result", "sample", "time", "label", "confidence", "log_likelihood", "novelty", "alert")
+        return self._only(
+            "result", "sample", "time", "label", "confidence", "log_likelihood", "novelty", "alert", "standing"
+        )
 
     @property
     def alerts(self) -> DataFrame:

@@ -30,6 +30,7 @@ OUTPUT = {
     "log_likelihood": "double",
     "novelty": "double",
     "alert": "boolean",
+    "standing": "boolean",
     "cause": "string",
     "json": "string",
     "model": "binary",
@@ -164,6 +165,7 @@ class Worker:
             log_likelihood=scores[:, batch.LOG_LIKELIHOOD],
             novelty=scores[:, batch.NOVELTY],
             alert=scores[:, batch.ALERT] > 0,
+            standing=scores[:, batch.STANDING] > 0,
         )
         if events := engine.take_events():
             texts = [msgspec.json.encode(alert).decode() for alert in events]

@@ -1,12 +1,15 @@
-"""Alerts that look alike: the same features, astray in the same proportions."""
+"""Alerts that look alike: the same features, astray in the same proportions, and by about as much."""
 
 import math
 from collections.abc import Container
 
 from msgspec import Struct
 
+from grbf_wire.events import Alert
+
 ALIKE = 0.85  # the cosine between two signatures
 STILL_ALIKE = 0.75  # for an open alert to stay in its group
+WIDEST_RATIO = 5.0  # of their sizes
 MOST_GROUPS = 256
 
 Signature = dict[str, float]  # each implicated feature's deviation, in its own spreads
@@ -20,17 +23,34 @@ class Group(Struct):
 
 
 def likeness(a: Signature, b: Signature) -> float:
-    sizes = math.hypot(*a.values()) * math.hypot(*b.values())
-    return sum(value * b.get(name, 0.0) for name, value in a.items()) / sizes if sizes else 0.0
+    least, most = sorted((math.hypot(*a.values()), math.hypot(*b.values())))
+    if not 0 < most <= WIDEST_RATIO * least:
+        return 0.0
+    return sum(value * b.get(name, 0.0) for name, value in a.items()) / (least * most)
 
 
-def closest(groups: list[Group], signature: Signature) -> Group | None:
-    best = max(groups, key=lambda group: likeness(group.signature, signature), default=None)
-    return best if best and likeness(best.signature, signature) >= ALIKE else None
-
-
-def remember(groups: list[Group], group: Group, named: Container[str]) -> None:
-    """Add a group. At the limit, the oldest goes whose id is not among the `named`."""
+def place(groups: list[Group], alert: Alert, signature: Signature, named: Container[str]) -> Group:
+    """The group for an open alert, which may be a new one. At the limit, the oldest goes that is not `named`."""
+    own = next((group for group in groups if group.id == alert.id), None)
+    others = [group for group in groups if group is not own]
+    joined = next((group for group in others if group.id == alert.group), None)
+    if joined and likeness(joined.signature, signature) > STILL_ALIKE:
+        return joined
+    closest = max(others, key=lambda group: likeness(group.signature, signature), default=None)
+    if closest and likeness(closest.signature, signature) >= ALIKE:
+        groups[:] = others
+        return closest
+    if own:
+        own.signature = signature
+        return own
     if len(groups) >= MOST_GROUPS:
         groups.remove(next((old for old in groups if old.id not in named), groups[0]))
-    groups.append(group)
+    groups.append(Group(alert.id, signature, alert.id, alert.opened_time))
+    return groups[-1]
+
+
+def note_end(groups: list[Group], alert: Alert) -> None:
+    for group in groups:
+        if group.id == alert.group:
+            group.latest = alert.id
+            group.latest_time = alert.opened_time

@@ -21,6 +21,7 @@ class Cause(Enum):
     REVISED = auto()  # anything else about it has changed: its name, its muting, the keys that it covers
     ACKNOWLEDGED = auto()
     ENDED = auto()
+    REOPENED = auto()  # the command that closed it has been undone
 
 
 # From a phase and what has happened, to the next phase and the event that says so.
@@ -35,6 +36,7 @@ TRANSITIONS = {
     (Phase.ACKNOWLEDGED, Cause.ACKNOWLEDGED): (Phase.ACKNOWLEDGED, "acknowledged"),
     (Phase.ACKNOWLEDGED, Cause.ENDED): (Phase.CLOSED, "closed"),
     (Phase.CLOSED, Cause.REVISED): (Phase.CLOSED, "changed"),
+    (Phase.CLOSED, Cause.REOPENED): (Phase.OPEN, "opened"),
 }
 
 
@@ -55,8 +57,8 @@ def allows(alert: Alert, cause: Cause) -> bool:
 
 
 def advance(alert: Alert, cause: Cause, **changes: Any) -> Alert:
-    """The alert's next event. A closed one still says whether it had been acknowledged."""
+    """The alert's next event. Closing and reopening leave it acknowledged, if it was."""
     phase, event = TRANSITIONS[phase_of(alert), cause]
-    is_acknowledged = alert.acknowledged if phase is Phase.CLOSED else phase is Phase.ACKNOWLEDGED
+    is_acknowledged = alert.acknowledged if Phase.CLOSED in (phase, phase_of(alert)) else phase is Phase.ACKNOWLEDGED
     alert = replace(alert, event=event, is_open=phase is not Phase.CLOSED, acknowledged=is_acknowledged, **changes)
     return alert if alert.kind == "silent" else replace(alert, message=wording.describe(alert))

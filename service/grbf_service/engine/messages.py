@@ -40,6 +40,15 @@ class Teach(Message):
     rows: bytes
     group: str | None = None  # of alerts, all of which take the label
     normal: list[float] | None = None  # from another key: its normal values, which the rows are moved from
+    source: str | None = None  # that other key
+    first: int = 1  # the numbers of the samples that the rows are from
+    last: int = 0
+    commissioned: list[float] | None = None  # the other key's values as it was commissioned
+
+
+class Accept(Message):
+    number: int
+    features: list[str]
 
 
 class Undo(Message):
@@ -68,7 +77,7 @@ class Freeze(Span):
 
 
 class Reanneal(Message):
-    pass
+    keep_faults: bool = False
 
 
 class Restore(Message):
@@ -84,6 +93,6 @@ class Delete(Message):
 
 
 AnyMessage = (
-    Create | Configure | Samples | Teach | Undo | Acknowledge | EndWarmUp | Mute | Freeze | Reanneal | Restore
-    | Resume | Delete
+    Create | Configure | Samples | Teach | Accept | Undo | Acknowledge | EndWarmUp | Mute | Freeze | Reanneal
+    | Restore | Resume | Delete
 )  # fmt: skip

@@ -24,10 +24,10 @@ class Table(NamedTuple):
     rows: Doubles
 
     @classmethod
-    def of(cls, features: list[str], data: bytes) -> "Table":
+    def of(cls, features: list[str], data: bytes) -> Table:
         return cls(features, np.frombuffer(data, "<f8").reshape(-1, FEATURES + len(features)))
 
-    def where(self, column: int, low: float, high: float) -> "Table":
+    def where(self, column: int, low: float, high: float) -> Table:
         return Table(self.features, self.rows[(self.rows[:, column] >= low) & (self.rows[:, column] <= high)])
 
 

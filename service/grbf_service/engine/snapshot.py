@@ -7,13 +7,14 @@ from grbf_service.engine.stream import Stream, StreamState
 from grbf_service.errors import ServiceError
 from grbf_stream.errors import GRBFError, StateError
 from grbf_stream.storage import mapping, schema
+from grbf_stream.storage.schema.common import Clock
 from grbf_wire.settings import Settings
 
 
 class Snapshot(msgspec.Struct):
     settings: Settings
     state: StreamState
-    clock: schema.Clock
+    clock: Clock
     model: schema.Model
 
 
@@ -29,6 +30,8 @@ def dump(stream: Stream) -> bytes:
 def load(key: str, data: bytes) -> Stream:
     """Raises `StateError` for bytes that are damaged, or of a later format."""
     stored = read(data)
+    if not set(stored.model.features) >= {change.feature for change in stored.state.episodes.standing}:
+        raise _unusable(ValueError("its standing changes are inconsistent"))
     try:
         model = mapping.restore(stored.model, tuning.of(stored.settings))
         return Stream(key, stored.settings, model, stored.state, mapping.restore_clock(stored.clock))

@@ -9,15 +9,16 @@ from msgspec import Struct, field
 
 from grbf_service.config import Rules
 from grbf_service.engine import tuning
-from grbf_service.engine.episodes import Episodes, Moment
+from grbf_service.engine.episodes import ODD, Episodes, Moment
 from grbf_service.engine.gate import Gate
 from grbf_service.engine.messages import Samples
+from grbf_service.engine.names import Names
 from grbf_service.engine.scored import Scored
 from grbf_stream.arrays import Doubles, Ints
 from grbf_stream.rows import batch
 from grbf_stream.rows.batch import LEARN
 from grbf_stream.rows.clock import NOW, STEP, Clock
-from grbf_stream.stream import MOST_ROWS, Anomaly, Flatlines, Signal, StreamModel
+from grbf_stream.stream import MOST_ROWS, Anomaly, Checked, Signal, Standing, StreamModel
 from grbf_wire.basics import Label
 from grbf_wire.events import Alert
 from grbf_wire.replies import Prediction
@@ -52,7 +53,7 @@ class Stream:
         self.used = self.versioned = 0.0  # for a store: when the key was last needed, and last saved as a version
 
     @classmethod
-    def new(cls, key: str, settings: Settings) -> "Stream":
+    def new(cls, key: str, settings: Settings) -> Stream:
         return cls(key, settings, StreamModel(tuning.of(settings)), StreamState(), Clock())
 
     @property
@@ -142,21 +143,37 @@ class Stream:
         def hear(row: int, signal: Signal) -> None:
             now = self._moment(first + row, stamps.item(row), times.item(NOW, row), events)
             if isinstance(signal, Anomaly):
-                episodes.see(now, signal, model.teachings)
-            elif isinstance(signal, Flatlines):
-                episodes.see_flatlines(now, signal)
+                episodes.see(now, signal, Names.of(model))
+            elif isinstance(signal, Checked):
+                episodes.see_checks(now, signal)
+            elif isinstance(signal, Standing):
+                episodes.see_standing(now, signal)
             else:
                 episodes.close(now)
 
-        if episodes.odd or episodes.stuck:
+        if episodes.withdrawn or not model.is_settled:
+            self._settle(self._moment(first, stamps.item(0), times.item(NOW, 0), events))
+        if episodes.alerts:
             episodes.refresh(self._moment(first, stamps.item(0), times.item(NOW, 0), events))
-        scores, answers = model.run(rows, times[STEP], labels, self._modes(rows, times, mode), hear, episodes.blamed)
+        scores, answers = model.run(rows, times[STEP], stamps, labels, self._modes(rows, times, mode), hear)
         state.samples += len(rows)
         state.latest = stamps.item(-1)
         self.level = scores.item(-1, batch.LEVEL)
         return Scored(
             first, model.columns.names, rows, stamps, scores, answers, model.classes.labels, model.teachings, times
         )
+
+    def _settle(self, now: Moment) -> None:
+        """Let the commands since the last sample take effect."""
+        model, episodes = self.model, self.state.episodes
+        model.settle()
+        if ODD in episodes.withdrawn:
+            model.set_alarm(False)
+        episodes.let_go()
+        if episodes.alerts or episodes.standing:
+            episodes.see_standing(now, model.standing()._replace(blamed=model.columns.names))
+            for checked in model.checked():
+                episodes.see_checks(now, checked)
 
     def _modes(self, rows: Doubles, times: Doubles, mode: int) -> Ints:
         gate, running = self.state.gate, self.rules.running

@@ -1,5 +1,6 @@
 """From a key's settings, as users write them, to those of its model."""
 
+import math
 from functools import partial
 
 from grbf_service import config
@@ -22,4 +23,5 @@ def of(settings: Settings) -> ModelSettings:
 def _of_feature(settings: Settings, name: str) -> FeatureSettings:
     given = config.feature_settings(settings, name)
     harmless = {"up": -1, "down": 1}.get(given.direction or "both", 0)
-    return FeatureSettings(given.min_change or 0.0, harmless, bool(given.context))
+    least, most = (math.nan if bound is None else bound for bound in (given.min, given.max))
+    return FeatureSettings(given.min_change or 0.0, harmless, bool(given.context), bool(given.ignore), least, most)

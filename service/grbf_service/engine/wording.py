@@ -3,9 +3,11 @@
 import math
 from datetime import UTC, datetime
 
-from grbf_wire.events import Alert, Finding
+from grbf_wire.events import CHECKS, Alert, Finding
 
 SHOWN = 3  # features or keys that a sentence names
+
+_VERBS = {"rate": "rises by", "spread": "has a spread of"}
 
 
 def when(time: float) -> str:
@@ -25,11 +27,15 @@ def listed(items: list[str], separator: str = ", ") -> str:
 
 
 def describe(alert: Alert) -> str:
-    if alert.kind == "stuck":
-        return listed([f"{finding.feature} is stuck at {finding.value:.6g}" for finding in alert.findings])
-    text = listed([_reading(finding) for finding in alert.findings], "; ") or "unlike what was learned"
+    findings = [describe_finding(alert.kind, finding) for finding in alert.findings]
+    text = listed(findings, ", " if alert.kind in CHECKS else "; ") or "unlike what was learned"
+    if alert.first and [finding.feature for finding in alert.findings] not in ([], [alert.first]):
+        text += f"; {alert.first} moved first"
     if alert.label is not None:
-        return f"{alert.label}: {text}"
+        is_recognised = alert.confidence is not None and alert.confidence < 1
+        return f"{alert.label}: {text}" + (
+            f"; recognised with {min(alert.confidence or 0, 0.99):.0%} confidence" if is_recognised else ""
+        )
     if alert.nearest not in (None, "normal"):
         text += f"; the nearest known state is {alert.nearest}"
     if alert.previous:
@@ -38,10 +44,26 @@ def describe(alert: Alert) -> str:
     return text
 
 
-def _reading(finding: Finding) -> str:
-    low, high = finding.low or 0.0, finding.high or 0.0
-    size, width = max(abs(low), abs(high)), high - low
-    digits = min(15, 3 + max(0, math.ceil(math.log10(size / width)))) if 0 < width < math.inf else 6
+def describe_finding(kind: str, finding: Finding) -> str:
+    feature, value, low, high = finding.feature, finding.value, finding.low, finding.high
+    if kind == "stuck":
+        return f"{feature} is stuck at {value:.6g}"
+    if kind == "missing":
+        return f"{feature} is missing"
+    if kind == "limit":
+        bound = (
+            f"above its max of {high:.12g}"
+            if high is not None and value > high
+            else f"below its min of {low or 0:.12g}"
+        )
+        return f"{feature} reads {value:.12g}, {bound}"
+    low, high = low or 0.0, high or 0.0
+    digits = precision(max(abs(low), abs(high)), high - low)
     expected = f"{low:.{digits}g}" if low == high else f"{low:.{digits}g} to {high:.{digits}g}"
-    verb = "averages" if finding.is_average else "reads"
-    return f"{finding.feature} {verb} {finding.value:.{digits}g}, expected {expected}"
+    verb = _VERBS.get(finding.measure) or ("averages" if finding.is_average else "reads")
+    return f"{feature} {verb} {value:.{digits}g}{' a sample' * (finding.measure == 'rate')}, expected {expected}"
+
+
+def precision(size: float, difference: float) -> int:
+    """The digits that show a `difference` between numbers of this `size`."""
+    return min(15, 3 + max(0, math.ceil(math.log10(size / difference)))) if 0 < difference < math.inf and size else 6

@@ -63,5 +63,5 @@ def number(value: Any) -> float:
     """A reading as a number. Text such as `I/O Timeout` is a missing value."""
     try:
         return _SWITCHES[value.lower()] if isinstance(value, bytes) and value.lower() in _SWITCHES else float(value)
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         return math.nan

@@ -66,6 +66,7 @@ class Answers:
                 "confidence": confidence.astype(np.float32),
                 **{name: scores[:, column] for name, column in SCORES.items()},
                 "alert": scores[:, batch.ALERT].astype(np.int8),
+                "standing": scores[:, batch.STANDING].astype(np.int8),
             }
             self._out.write(b"" if self._has_header else ",".join(columns).encode() + b"\n")
             pa.csv.write_csv(pa.table(columns), self._out, pa.csv.WriteOptions(include_header=False))

@@ -26,6 +26,7 @@ from grbf_service.store.durable import DurableEngine
 from grbf_service.store.history import Retention
 from grbf_service.store.maintenance import Maintenance
 from grbf_service.store.overlap import Overlap, fingerprints
+from grbf_stream.rows import batch
 from grbf_wire.events import Alert
 from grbf_wire.replies import Status
 from grbf_wire.settings import Settings
@@ -46,6 +47,9 @@ class Job:
 
     rows: int = 0
     skipped: int = 0  # rows that their keys already held
+    watched: int = 0  # rows after their keys' warm-ups
+    in_alert: int = 0  # those of them at which an alert was open,
+    standing: int = 0  # and at which there was a standing change
     alerts: dict[str, Alert] = field(default_factory=dict)
     statuses: list[Status] = field(default_factory=list)
     traces: dict[str, Trace] = field(default_factory=dict)
@@ -113,6 +117,11 @@ class Job:
     def _record(self, chunk: Chunk, taken: list[Taken], answers: Answers) -> None:
         self.rows += len(chunk)
         answers.add(chunk, taken)
+        for part in (part for own in taken for part in own.scored):
+            is_watched = part.scores[:, batch.PROGRESS] == 1.0
+            self.watched += int(is_watched.sum())
+            self.in_alert += int(part.scores[:, batch.ALERT] @ is_watched)
+            self.standing += int(part.scores[:, batch.STANDING] @ is_watched)
         for trial in self.trials:
             trial.feed(chunk)
         for own in taken if self.has_report else ():

@@ -47,7 +47,7 @@ class Runner:
             batches = [self._samples(key, chunk, places, LEARN) for key, places in groups]
             is_shared = len(groups) > 1 and len(chunk) >= LEAST_ROWS * len(groups)  # among the cores
             begun = [self.engine.begin(batch) if is_shared else None for batch in batches]
-            found = list(map(self.engine.apply, batches, begun))
+            found = list(map(self.engine.apply, batches, begun, strict=True))
         taken = [Taken(key, places, scored) for (key, places), scored in zip(groups, found, strict=True)]
         if chunk.times is not None:
             self.engine.events += self._listen(chunk, chunk.times, taken)

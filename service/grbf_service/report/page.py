@@ -5,7 +5,7 @@ from typing import Any
 
 import jinja2
 
-from grbf_service.engine import wording
+from grbf_service.engine import wear_wording, wording
 from grbf_service.engine.scored import Table
 from grbf_service.report import chart
 from grbf_service.report.trace import Trace
@@ -25,8 +25,9 @@ def render(
     alerts: list[Alert],
     confusion: Counter[tuple[Any, Any]] | None = None,
     notes: list[str] | None = None,
+    verdicts: list[list[str]] | None = None,
 ) -> str:
-    """The keys with the most alerts get charts; the rest are listed."""
+    """The keys with the most alerts get charts; the rest are listed. `verdicts` is a table, with its headings first."""
     by_key: dict[str, list[Alert]] = {status.key: [] for status in statuses}
     for alert in alerts:
         for key in alert.keys or [alert.key]:
@@ -44,6 +45,8 @@ def render(
     return environment.get_template("page.html").render(
         title=title,
         notes=notes or [],
+        verdicts=verdicts,
+        wear=wear_wording,
         keys=[(status, by_key[status.key]) for status in ranked[:1000]],
         charts={key: chart.draw(traces[key], by_key[key]) for key in charted},
         most_alerts=MOST_ALERTS,

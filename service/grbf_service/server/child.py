@@ -20,7 +20,7 @@ START_WITHIN = 300.0  # seconds, compiling included
 
 @dataclass
 class Child:
-    process: "subprocess.Popen[bytes]"
+    process: subprocess.Popen[bytes]
     port: int
     log: Path
 

@@ -37,6 +37,7 @@ TURN = 0.1  # seconds
 # Seconds of upkeep after a turn: little while someone may be waiting, and enough to keep up under load.
 MAINTENANCE, MAINTENANCE_LOADED, MAINTENANCE_BEHIND = 0.005, 0.03, 0.12
 ERASING = 0.25  # seconds that the answer to a deletion waits for the file to be cleared; any more is done after it
+RESUMING = 0.01  # seconds of a turn for the requests that waited for a fit
 TICK = 1.0
 
 _FEED = Peer("feed/", is_operator=False)
@@ -159,19 +160,22 @@ class Daemon:
         """The milliseconds to wait for a request, before going on with what else there is."""
         if self._outbox.turn:
             return 0
+        if self._dispatcher.waiting.is_open:
+            return 1
         if self._maintenance.is_busy and not self._dispatcher.problem:
             return 1 if self._database.is_busy else 0
         return 200
 
     def _read(self, ready: Sequence[object], deadline: float) -> int:
-        dispatcher, count = self._dispatcher, 0
+        dispatcher = self._dispatcher
+        count = dispatcher.resume(time.monotonic() + RESUMING)
         for route, peer, data in self._sockets.arrived() if self._sockets.requests in ready else ():
             if data is None:
                 dispatcher.take(route, peer, Envelope(v=VERSION), 0.0, ServiceError(_STRAY_FRAMES, "malformed"))
             else:
                 dispatcher.receive(route, peer, data, time.time())
             count += 1
-            if dispatcher.has_answer or time.monotonic() > deadline:
+            if dispatcher.has_answer or dispatcher.waiting.is_full or time.monotonic() > deadline:
                 break
         for feed in self._sockets.feeds:
             for topic, payload in self._sockets.fed(feed) if feed in ready else ():

@@ -2,14 +2,16 @@
 
 import logging
 import secrets
+import time
 from collections import Counter
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from grbf_service.api.api import Api
 from grbf_service.api.queries import LongRead
 from grbf_service.errors import EXPECTED, ServiceError, StorageError, cause_of
 from grbf_service.server import decoding
+from grbf_service.server.waiting import Arrival, WaitingRoom
 from grbf_wire import requests
 from grbf_wire.replies import Ack, Done, Refusal, Reply
 from grbf_wire.requests import Envelope
@@ -46,6 +48,7 @@ class Dispatcher:
     def __init__(self, api: Api, rejections: Counter[str]) -> None:
         self.api = api
         self.rejections = rejections
+        self.waiting = WaitingRoom(api)
         self.problem: StorageError | None = None  # while this is set, nothing is taken
         self._accounts = api.engine.deduplication
         self._replies: list[tuple[Route, Reply | Unfinished]] = []
@@ -58,6 +61,9 @@ class Dispatcher:
     def unanswered(self) -> list[Waiter]:
         """Who is waiting on this turn."""
         numbered = [(route, True, 0) for route, _ in self._acks.values()]
+        numbered += [
+            (route, bool(request.client), request.seq) for route, _, request, _ in self.waiting.arrivals if route
+        ]
         route, seq = self._current
         numbered += [] if seq is None else [(route, False, seq)]
         return numbered + [(route, False, reply.seq) for route, reply in self._replies]
@@ -68,10 +74,26 @@ class Dispatcher:
         except decoding.Undecodable as error:
             self.take(route, peer, error.envelope, now, error)
         else:
-            self.take(route, peer, request, now)
+            self.take(route, peer, request, now, None, data)
 
-    def take(self, route: Route, peer: Peer, request: Envelope, now: float, fault: Exception | None = None) -> None:
-        """`fault` is why the request is already known to be refused."""
+    def take(
+        self, route: Route, peer: Peer, request: Envelope, now: float, fault: Exception | None = None, data: Any = b""
+    ) -> None:
+        """`fault` is why the request is already known to be refused, and `data` what it was decoded from."""
+        if not (self.waiting.is_open and self.waiting.admits(Arrival(route, peer, request, now), fault, len(data))):
+            self._handle(route, peer, request, now, fault)
+
+    def resume(self, deadline: float) -> int:
+        """Take the requests that have waited, until the monotonic `deadline`. Returns how many."""
+        count = 0
+        for arrival, fault in self.waiting.ready() if self.waiting.is_open else ():
+            self._handle(*arrival, fault)
+            count += 1
+            if time.monotonic() > deadline and not self.waiting.is_full:
+                break
+        return count
+
+    def _handle(self, route: Route, peer: Peer, request: Envelope, now: float, fault: Exception | None) -> None:
         client = peer.name + request.client if request.client and route else ""
         self._current = route, request.seq if route and not client else None
         if isinstance(request, requests.Query):
@@ -87,6 +109,7 @@ class Dispatcher:
                 else:
                     assert isinstance(request, requests.Command)
                     outcome = self.api.carry_out(request, peer.name or "a client", peer.may_operate(request))
+                    self.waiting.is_open |= self.api.is_fitting()
             except StorageError:
                 raise
             except Exception as error:

@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ from grbf_wire.replies import STAGES, Cause, Status
 
 BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0)
 MOST_CLASSES = 32  # series for each key
+MOST_WORN = 8  # features of each key, the furthest from their baselines
 MOST_ALERTS = 2000  # series in all; those that page come first
 
 _GAUGES = {
@@ -28,7 +30,7 @@ _GAUGES = {
     "progress": "The share of the warm-up that has passed.",
     "sigma": "The width that annealing still adds, in standard deviations.",
     "mu": "The coupling of the fields to their shared shape.",
-    "neurons": "Neurons in the key's mixtures.",
+    "neurons": "Neurons in the key's baseline and classifier.",
     "accuracy": "The share of the last 1,000 labelled samples that were classified rightly.",
 }
 
@@ -73,6 +75,7 @@ def families(reading: Reading) -> Iterator[Metric]:
     yield from _daemon(reading)
     yield from _alerts(reading)
     yield from _keys(reading.statuses)
+    yield from _wear(reading.statuses)
 
 
 def _daemon(reading: Reading) -> Iterator[Metric]:
@@ -132,3 +135,31 @@ def _keys(statuses: list[Status]) -> Iterator[Metric]:
         for name, count in counts.items():
             classes.add_metric([status.key, name], count)
     yield from (names, stage, samples, missing, odd, classes)
+
+
+def _wear(statuses: list[Status]) -> Iterator[Metric]:
+    count = GaugeMetricFamily("grbf_key_standing_changes", "Standing changes.", labels=["key"])
+    standing = GaugeMetricFamily(
+        "grbf_standing_info", "A standing change.", labels=["key", "feature", "kind", "summary"]
+    )
+    text = "Standard deviations from the commissioned baseline."
+    distance = GaugeMetricFamily("grbf_wear_distance", text, labels=["key", "feature"])
+    rate = GaugeMetricFamily(
+        "grbf_wear_rate", "The change in a day, where there is a trend.", labels=["key", "feature"]
+    )
+    text = "Running time until the first limit is reached: the median, and the ends of an 80% interval."
+    left = GaugeMetricFamily("grbf_key_time_left_seconds", text, labels=["key", "limit", "estimate"])
+    for status in statuses:
+        count.add_metric([status.key], len(status.standing))
+        for change in status.standing[:MOST_WORN]:
+            standing.add_metric([status.key, change.feature, change.kind, change.message[:500]], 1)
+        for wear in status.wear[:MOST_WORN]:
+            distance.add_metric([status.key, wear.feature], wear.distance)
+            if wear.rate is not None:
+                rate.add_metric([status.key, wear.feature], wear.rate)
+        for estimate in ("earliest", "likeliest", "latest") if (forecast := status.forecast) else ():
+            seconds = getattr(forecast, estimate)
+            left.add_metric(
+                [status.key, str(forecast and forecast.limit), estimate], math.inf if seconds is None else seconds
+            )
+    yield from (count, standing, distance, rate, left)

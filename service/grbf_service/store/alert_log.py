@@ -1,7 +1,7 @@
 """The numbered log of alert events, and each alert as it last stood."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import msgspec
 from msgspec.structs import replace
@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from grbf_service.errors import ServiceError
 from grbf_service.store.connection import Connection
 from grbf_service.store.database import Database
-from grbf_wire.basics import matches
+from grbf_wire.basics import Label, matches
 from grbf_wire.events import Alert
 
 KEPT_SECONDS = 365 * 86400
@@ -66,9 +66,12 @@ class AlertLog:
             raise ServiceError(f"there is no alert {alert_id!r}: `grbf alerts` lists them", "unknown")
         return found[0]
 
-    def closed_in_group(self, key: str, group: str) -> list[Alert]:
-        query = "alerts WHERE key = ?1 AND coalesce(kin, id) = ?2 AND NOT is_open ORDER BY rowid DESC"
-        return _select(self._database, query, key, group)
+    def closed_like(self, key: str, groups: Collection[str], labels: Collection[Label | None]) -> list[Alert]:
+        """The key's closed alerts that are in one of these groups or mention one of these labels, and perhaps more."""
+        texts = [msgspec.msgpack.encode(label) for label in labels if label is not None]
+        tests = ["coalesce(kin, id) IN (SELECT value FROM json_each(?))", *["instr(data, ?)"] * len(texts)]
+        query = f"alerts WHERE key = ? AND NOT is_open AND ({' OR '.join(tests)}) ORDER BY rowid DESC"
+        return _select(self._database, query, key, msgspec.json.encode(list(groups)).decode(), *texts)
 
     def forget(self, key: str) -> None:
         """Its events keep their places, so that subscribers see its alerts close, but lose their readings."""

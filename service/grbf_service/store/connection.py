@@ -4,7 +4,7 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import msgspec
 
@@ -15,8 +15,6 @@ from grbf_service.store import layout
 LOCK_PATIENCE = 2.0  # seconds to wait for another program's lock
 PART = 64 << 20  # bytes in one value; SQLite takes no more than a gigabyte
 
-Value = TypeVar("Value")
-
 
 class Connection:
     def __init__(self, path: Path | None, is_read_only: bool = False) -> None:
@@ -24,7 +22,7 @@ class Connection:
         self.path = path or Path("a temporary file")
         place = f"{path.absolute().as_uri()}?mode={'ro' if is_read_only else 'rw'}" if path else ""
         with self._explaining():
-            self._connection = sqlite3.connect(place, LOCK_PATIENCE, check_same_thread=False, uri=True)
+            self._connection = sqlite3.connect(place, timeout=LOCK_PATIENCE, check_same_thread=False, uri=True)
             self._connection.execute("PRAGMA secure_delete = ON")  # what is deleted is overwritten
 
     @classmethod
@@ -63,7 +61,7 @@ class Connection:
         with self._access() as connection:
             connection.commit()
 
-    def copy_to(self, path: Path) -> "Connection":
+    def copy_to(self, path: Path) -> Connection:
         """Write what this holds at one moment, without its free space, to a private file; and open that."""
         write_private(path, b"", may_replace=True)
         path.with_name(f"{path.name}-journal").unlink(missing_ok=True)  # of a copy that was interrupted
@@ -84,7 +82,7 @@ class Connection:
         for _ in range(pages):  # Python steps this statement once, which frees one page
             self.read("PRAGMA incremental_vacuum(1)")
 
-    def get(self, name: str, kind: type[Value], default: Value) -> Value:
+    def get[Value](self, name: str, kind: type[Value], default: Value) -> Value:
         rows = self.read("SELECT data FROM meta WHERE name = ?", name)
         return self.decode(rows[0][0], kind) if rows else default
 
@@ -105,7 +103,7 @@ class Connection:
         rest = self.read("SELECT data FROM parts WHERE owner = ? ORDER BY place", owner)
         return b"".join([first, *(data for (data,) in rest)])
 
-    def decode(self, data: bytes, kind: type[Value]) -> Value:
+    def decode[Value](self, data: bytes, kind: type[Value]) -> Value:
         try:
             return msgspec.msgpack.decode(data, type=kind)
         except (msgspec.DecodeError, UnicodeError, TypeError) as error:

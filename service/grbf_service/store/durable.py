@@ -9,6 +9,7 @@ from grbf_service.config import SettingsBook
 from grbf_service.engine import lifecycle, messages, snapshot
 from grbf_service.engine.engine import MOST_KEYS, Begun
 from grbf_service.engine.lifecycle import Cause
+from grbf_service.engine.ranking import Ranking
 from grbf_service.engine.scored import Scored
 from grbf_service.engine.status import status_of
 from grbf_service.engine.stream import Stream
@@ -48,6 +49,7 @@ class DurableEngine(RecoveredEngine):
         self.deadlines = Deadlines(database)
         self.taught = TeachingIndex(database)
         self.sources = Sources(database)
+        self.ranking = Ranking()
         self.is_erasing = bool(erasure.due(database))  # deleted keys are still to be removed from the file
         self._unwritten: list[messages.Message] = []
         self._logged: list[Alert] = []
@@ -74,7 +76,9 @@ class DurableEngine(RecoveredEngine):
             self.history.add(key, part)
         if not scored:
             self._track(message)
-            if isinstance(message, messages.Teach | messages.Undo | messages.Reanneal | messages.Restore):
+            if isinstance(
+                message, messages.Teach | messages.Accept | messages.Undo | messages.Reanneal | messages.Restore
+            ):
                 self.taught.update(key, self.streams[key].model.teachings)
         return scored
 
@@ -83,7 +87,7 @@ class DurableEngine(RecoveredEngine):
         self.streams.pop(key, None)
         self.apply(messages.Delete(key))
         self._close_orphans(key)
-        for part in (self.log, self.deadlines, self.heartbeats, self.sources):
+        for part in (self.log, self.deadlines, self.heartbeats, self.sources, self.ranking):
             part.forget(key)
         self._forget_model(key, versions_too=True)
         self.book.stored.pop(key, None)
@@ -140,7 +144,8 @@ class DurableEngine(RecoveredEngine):
         copies = 1 if key in self.snapshots.places else 2
         size = self.history.write(key, now)
         self.snapshots.write(key, self.journal.position, data)
-        self.snapshots.write_status(status_of(stream))
+        self.snapshots.write_status(status := status_of(stream))
+        self.ranking.note(status)
         self.unsaved.discard(key)
         if stream.model.is_watching and now - stream.versioned > 86400:
             self.database.defer(self._save_daily, stream, now, stream.state.samples, data)
@@ -158,7 +163,7 @@ class DurableEngine(RecoveredEngine):
         if stream.edition < 0:  # it has just been read from disk
             self.log_events()
             published = self.log.open_of(stream.key)
-            if set(map(_encode, published)) != set(map(_encode, stream.state.episodes.open)):
+            if set(map(_encode, published)) != set(map(_encode, stream.state.episodes.alerts.values())):
                 _log.info("%r carries on from the alerts that were published", stream.key)
                 self.apply(messages.Resume(stream.key, published))
         super()._bring_up_to_date(stream)

@@ -93,19 +93,22 @@ class History:
             self._database.defer(self._write, key, part, now)
         return before - self.waiting_bytes
 
-    def read(self, key: str, column: int, low: float, high: float) -> Table:
-        """The stored samples whose `column`, SAMPLE or TIME, lies from `low` to `high`."""
-        return self.reader(key, column, low, high)(self._database)
+    def read(self, key: str, column: int, low: float, high: float, most: int = MOST_READ) -> Table:
+        """The stored samples whose `column`, SAMPLE or TIME, lies from `low` to `high`: about `most` bytes at most."""
+        return self.reader(key, column, low, high, most)(self._database)
 
-    def reader(self, key: str, column: int, low: float, high: float) -> Callable[[Connection], Table]:
+    def reader(
+        self, key: str, column: int, low: float, high: float, most: int = MOST_READ
+    ) -> Callable[[Connection], Table]:
         """`read` as of now, to be finished later on any connection."""
         waiting = self._waiting_tables(key, column, low, high)
         last = self._waiting[key][0].first - 1 if key in self._waiting else math.inf  # these may be on disk by then
 
         def finish(connection: Connection) -> Table:
             chunks = _chunks(connection, key, column, low, high)
-            stride = sum(size for _, size in chunks) // MOST_READ + 1
-            stored = [_table(connection, chunk).where(column, low, high) for chunk, _ in chunks[::stride]]
+            count = math.ceil(len(chunks) * most / max(sum(size for _, size in chunks), most))
+            places = np.linspace(0, len(chunks) - 1, count).round().astype(int)
+            stored = [_table(connection, chunks[place][0]).where(column, low, high) for place in places]
             return scored.joined([table.where(SAMPLE, 0, last) for table in stored] + waiting)
 
         return finish

@@ -107,6 +107,8 @@ class Maintenance:
         self._round_at = time.monotonic()
         single = {key for key, place in engine.snapshots.places.items() if not place.is_doubled}
         for key in [*engine.unsaved, *(single - engine.unsaved)]:
+            while key in engine.unsaved and engine.streams[key].model.is_fitting:
+                yield math.inf
             if key in engine.unsaved:
                 yield engine.save(key)
             elif key in engine.snapshots.places:

@@ -66,7 +66,7 @@ def fingerprints(features: list[str], rows: Doubles, times: Doubles) -> Prints:
     """One for each row. The order of the columns, and those with no value, make no difference."""
     names = b"".join(hashlib.blake2b(name.encode(), digest_size=8).digest() for name in features)
     values = _mixed((rows + 0.0).view(np.uint64) ^ np.frombuffer(names, "<u8"))  # the sum turns -0.0 into 0.0
-    return values.sum(axis=1, where=np.isfinite(rows)) + _mixed((times + 0.0).view(np.uint64))
+    return np.add(values.sum(axis=1, where=np.isfinite(rows)), _mixed((times + 0.0).view(np.uint64)), dtype=np.uint64)
 
 
 def _mixed(bits: Prints) -> Prints:

@@ -2,12 +2,9 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
 from grbf_service.store.connection import Connection
 from grbf_service.store.database import Database
-
-Found = TypeVar("Found")
 
 
 class Readers:
@@ -20,7 +17,7 @@ class Readers:
         self._thread.shutdown(cancel_futures=True)
         self._connection.close()
 
-    def start(self, read: Callable[[Connection], Found]) -> Future[Found]:
+    def start[Found](self, read: Callable[[Connection], Found]) -> Future[Found]:
         """`read` sees the database at one moment, with all that has been committed, or is being committed now."""
         committing = self._database.committing
 

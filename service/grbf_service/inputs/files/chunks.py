@@ -30,10 +30,10 @@ class Chunk:
         steps = np.diff([0.0] if self.times is None else self.times)
         return int(np.sum(steps < 0)) > max(3 * int(np.sum(steps > 0)), 2)
 
-    def reversed(self) -> "Chunk":
+    def reversed(self) -> Chunk:
         return self.where(slice(None, None, -1))
 
-    def where(self, chosen: slice | np.ndarray) -> "Chunk":
+    def where(self, chosen: slice | np.ndarray) -> Chunk:
         columns = {name: getattr(self, name) for name in ("values", "key_numbers", "times", "labels", "tags")}
         return replace(self, **{name: rows[chosen].copy() for name, rows in columns.items() if rows is not None})
 

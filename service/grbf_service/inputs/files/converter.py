@@ -80,7 +80,7 @@ class Converter:
             counts = np.bincount(codes[codes >= 0], minlength=len(cells))
             for place in np.flatnonzero(np.isnan(parsed)).tolist():
                 parsed[place] = numbers.parse(cells[place], part.decimal)
-                gaps.count(name, repr(cells[place][:30]), counts[place] * np.isnan(parsed[place]))
+                gaps.count(name, repr(cells[place][:30]), int(counts[place] * np.isnan(parsed[place])))
             values = np.append(parsed, np.nan)[codes]
         if self._sentinels:
             gaps.count(name, "declared missing", (is_sentinel := np.isin(values, self._sentinels)).sum())

@@ -32,7 +32,9 @@ def read_incidents(path: Path, options: ReadOptions) -> list[Incident]:
         starts, ends = np.split(TimeReader(options.time_format, options.timezone, layout.decimal).read(stamps), 2)
     except ServiceError as error:
         raise ServiceError(f"{path}: {error}") from None
-    return list(map(Incident, frame["key"].astype(object).fillna("*"), starts, np.fmax(ends, starts)))
+    return list(
+        map(Incident, frame["key"].astype(object).fillna("*").str.strip(), starts, np.fmax(ends, starts), strict=True)
+    )
 
 
 def healthy_range(given: str, timezone: str) -> tuple[float, float]:

@@ -27,7 +27,7 @@ def is_date(cell: object) -> bool:
 def zone(name: str) -> ZoneInfo:
     try:
         return ZoneInfo(name)
-    except (ZoneInfoNotFoundError, ValueError, OSError):
+    except ZoneInfoNotFoundError, ValueError, OSError:
         raise ServiceError(f"{name!r} is not a time zone: give one such as Europe/Berlin") from None
 
 

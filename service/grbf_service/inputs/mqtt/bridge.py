@@ -13,7 +13,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import quote
 
 import msgspec
@@ -36,7 +36,6 @@ LONGEST_BACKLOG = 10.0  # seconds after a reconnection or a hold-up for which me
 FLOOD = 100  # messages at once, which show that more are queued behind them
 PATIENCE = 2.0  # seconds that a stopping bridge waits for the daemon, or the broker
 
-Answer = TypeVar("Answer")
 
 _log = logging.getLogger(__name__)
 
@@ -199,7 +198,7 @@ class Bridge:
         topic = f"{self._options.alerts}/{quote(alert.key, safe='')}"
         return self._broker.publish(topic, msgspec.json.encode(msgspec.to_builtins(alert) | {"pages": alert.pages}))
 
-    def _patiently(self, call: Callable[..., Answer], *arguments: Any, **named: Any) -> Answer:
+    def _patiently[Answer](self, call: Callable[..., Answer], *arguments: Any, **named: Any) -> Answer:
         """Wait for the daemon for as long as it takes, unless the bridge is stopping."""
         has_warned = False
         while True:

@@ -9,7 +9,7 @@ import msgspec
 
 from grbf_service import config
 from grbf_service.engine import envelope, snapshot
-from grbf_service.engine.format1 import end_of_span
+from grbf_service.engine.format1 import end_of_span, subject
 from grbf_service.store import layout
 from grbf_service.store.connection import Connection
 from grbf_stream.errors import StateError
@@ -44,7 +44,8 @@ def _index_teachings(database: Connection) -> None:
             with contextlib.suppress(StateError):  # a damaged one is dealt with when it is loaded
                 stored = snapshot.read(data)
                 for teaching in stored.model.monitor.teachings:
-                    teaching.group = groups.get(teaching.number, teaching.group)
+                    if teaching.number in groups:
+                        teaching.subject = subject(groups[teaching.number], stored.state.samples)
                 database.write("UPDATE snapshots SET data = ? WHERE rowid = ?", snapshot.write(stored), row)
     database.write("DROP TABLE teachings")
 
