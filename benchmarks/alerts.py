@@ -1,51 +1,90 @@
-"""Alerts: the plant scenarios at their full length, and SKAB if the folder has it."""
+"""Alerts on the logs of plants, beside textbook monitors; and the made-up scenarios at their full length."""
 
 import sys
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
-import streams
+import plant_logs
+import tables
+from grbf_stream.rows.lengths import WEEK
+from plant_logs import Judged
 
-TESTS = Path(__file__).parent.parent / "tests"
-sys.path.append(str(TESTS))
-
-from plant import replay  # noqa: E402
+DAY = 86400
+PLANTINGS = 4  # draws of the planted faults
 
 
 def run(folder):
-    skab = [stream for stream in streams.load(folder) if stream.runs is not None]
-    if skab:
-        _each_run(skab)
-    for stream in skab:
-        if stream.name.endswith("valve1"):
-            _as_one_key(stream)
-    sys.exit(pytest.main([str(TESTS / "scenarios"), "--full", "-q", "-s"]))
+    if folder:
+        faulty, healthy = plant_logs.load_all(folder)
+        judged = {
+            name: {key: Judged.of(each) for key, each in runs.items()} for name, runs in (faulty | healthy).items()
+        }
+        peers = pd.read_csv(folder / "peers.tsv", sep="\t").set_index(["peer", "gain", "margin"]).sort_index()
+        usual = peers.loc[peers.groupby(level=[0, 1, 2]).f1.mean().idxmax()].set_index("plant")
+        _faults({name: list(judged[name].values()) for name in faulty}, peers, usual)
+        _health({name: list(judged[name].values()) for name in healthy}, usual)
+        _own_measures(judged)
+        _planted([each for name, runs in healthy.items() if name.endswith("-7d") for each in runs.values()])
+    sys.exit(pytest.main([str(plant_logs.TESTS / "scenarios"), "--full", "-q", "-s"]))
 
 
-def _each_run(found):
-    alerting, faulty = [], []
-    for stream in found:
-        for run in pd.unique(stream.runs):
-            alerting.append(replay(stream.frame[stream.runs == run].to_numpy(), warm_up=400).alerting[400:])
-            faulty.append(stream.labels[stream.runs == run][400:].astype(float) > 0)
-    raised, true = np.concatenate(alerting), np.concatenate(faulty)
-    f1 = 2 * np.sum(raised & true) / (raised.sum() + true.sum())
-    print(f"SKAB, {len(faulty)} runs, a new key each: F1 {f1:.3f}, false alarms {raised[~true].mean():.2%}")
+def _shares(runs):
+    return [f"{plant_logs.share_of_health(runs, column):.1%}" for column in ("is_alert", "is_standing")]
 
 
-def _as_one_key(stream):
-    runs, faulty = pd.unique(stream.runs), stream.labels.astype(float) > 0
-    is_warm_up = np.isin(stream.runs, runs[:4])
-    for name, kept in (("faults included", np.ones(len(faulty), bool)), ("healthy rows only", ~(is_warm_up & faulty))):
-        outcome = replay(stream.frame[kept].to_numpy(), warm_up=int(is_warm_up[kept].sum()))
-        raised, true, later = outcome.alerting, faulty[kept], ~is_warm_up[kept]
-        caught = sum((raised & true)[stream.runs[kept] == run].any() for run in runs[4:])
-        ends = {alert.id: len(true) if alert.is_open else alert.sample for alert in outcome.events}
-        false = sum(not true[alert.opened_sample - 1 : ends[alert.id]].any() for alert in outcome.opened)
-        print(
-            f"{stream.name} as one key, four runs of warm-up ({name}): {caught} of {len(runs) - 4} faults caught,"
-            f" {false} of {len(outcome.opened)} alerts false, {raised[later & ~true].mean():.1%} of health in alert"
-        )
+def _faults(judged, peers, usual):
+    rows, scores = [], []
+    for name, runs in judged.items():
+        caught, faults, false, f1 = plant_logs.events(runs)
+        scores.append([f1, peers.f1[peers.plant == name].max(), usual.f1[name]])
+        rows.append([name, *(f"{each:.2f}" for each in scores[-1]), f"{caught} of {faults}", false, *_shares(runs)])
+    headings = ["plant", "F1", "best peer in hindsight", "best single peer", "caught", "false", "in alert", "standing"]
+    tables.show(headings, [*rows, ["mean", *(f"{each:.3f}" for each in np.mean(scores, axis=0)), *[""] * 4]])
+
+
+def _health(judged, usual):
+    def row(name, runs):
+        months = sum(len(each.times) * np.median(np.diff(each.times)) for each in runs) / (30 * DAY)
+        opened = plant_logs.events(runs)[2]
+        rate = f"{opened} in {months:.0f} months" if months > 1 else opened
+        return [name, *_shares(runs), rate, f"{usual.healthy_in_alert[name]}%"]
+
+    headings = ["healthy log", "in alert", "standing", "alerts", "best single peer in alert"]
+    tables.show(headings, (row(*each) for each in judged.items()))
+
+
+def _own_measures(judged):
+    eastman, skab, nab = (list(judged[name].values()) for name in ("tennessee-eastman", "skab", "nab"))
+    rows = [
+        ["Tennessee Eastman", f"{plant_logs.detection_rate(eastman):.1%} at {_shares(eastman)[0]}"],
+        ["BATADAL's S", f"{plant_logs.batadal_s(judged['batadal']['2017']):.3f}"],
+        ["NAB's score", f"{plant_logs.nab_score(nab):.1f}"],
+        ["SKAB's F1", f"{plant_logs.row_f1(skab):.3f} at {_shares(skab)[0]}"],
+    ]
+    tables.show(["a benchmark's own measure", "measured"], rows)
+
+
+def _planted(runs):
+    caught = {"bias": [], "noise": [], "frozen": []}
+    for seed, log in ((seed, log) for seed in range(PLANTINGS) for log in runs):
+        random, sensors, starts = np.random.default_rng(seed), log.sensors.copy(), {}
+        residuals = log.sensors.std() / np.sqrt(np.diag(np.linalg.pinv(log.sensors.corr())))
+        for number, start in enumerate(np.arange(log.times[0] + 12 * WEEK, log.times[-1] - WEEK, 4 * WEEK)):
+            kind, feature = list(caught)[(number + seed) % 3], random.choice(sensors.columns)
+            during = (start <= log.times) & (log.times <= start + 2 * DAY)
+            if (values := sensors.loc[during, feature]).notna().all() and len(values):
+                sensors.loc[during, feature] = _spoiled(values.to_numpy(), kind, residuals[feature], random)
+                starts[start] = kind
+        judged = Judged.of(log._replace(sensors=sensors))
+        for start, kind in starts.items():
+            caught[kind].append(judged.opens[(start <= judged.times) & (judged.times <= start + DAY)].any())
+    rows = [[kind, f"{np.mean(found):.0%} of {len(found)}"] for kind, found in caught.items()]
+    tables.show(["planted fault", "caught within a day"], rows)
+
+
+def _spoiled(values, kind, residual, random):
+    if kind == "frozen":
+        return values[0]
+    return values + residual * (6 * random.choice([-1, 1]) if kind == "bias" else 4 * random.normal(size=len(values)))

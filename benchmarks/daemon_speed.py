@@ -23,7 +23,7 @@ def _vowpal_wabbit(scratch, rows, names, labels):
     path, numbers = scratch / "rows.vw", pd.factorize(np.array(labels))[0] + 1
     with path.open("w") as file:
         for row, number in zip(rows.tolist(), numbers, strict=False):
-            file.write(f"{number} | " + " ".join(map("{}:{}".format, names, row)) + "\n")
+            file.write(f"{number} | " + " ".join(map("{}:{}".format, names, row, strict=False)) + "\n")
     return len(rows) / tables.median_seconds(lambda: Workspace(f"--oaa {numbers.max()} -d {path} --quiet").finish())
 
 

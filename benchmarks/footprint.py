@@ -10,6 +10,7 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -33,7 +34,7 @@ print(*classifier.run.inspect_asm().values())
 
 def run(folder):
     with tempfile.TemporaryDirectory() as name:
-        parts = (part(Path(name)) for part in (_starts, _wide_key, _fleet))
+        parts = (part(Path(name)) for part in (_starts, _wide_key, _fits, _fleet))
         tables.show(["what", "measured"], itertools.chain.from_iterable(parts))
 
 
@@ -71,6 +72,35 @@ def _wide_key(scratch):
             client.flush()
             sizes.append(_resident(daemon))
     yield "a labelled key of 256 features and 60 classes", f"{(sizes[-1] - sizes[1]) / 20 / 2**20:.1f} MiB"
+
+
+def _fits(scratch):
+    """One key is asked all the time, while another, of the most features allowed, is fitted."""
+    rows, names, _ = workloads.stream(2600, 1024, 1)
+    with (
+        child.serve(scratch / "fits", *FLAGS) as daemon,
+        Client(daemon.address) as client,
+        Client(daemon.address, timeout=600) as other,
+        ThreadPoolExecutor(1) as pool,
+    ):
+
+        def send(start, stop):
+            for first in range(start, stop, 10):
+                other.publish_many("wide", rows[first : first + 10], names)
+                other.flush()
+
+        def teach():
+            other.label("fault", key="wide", samples=(2001, 2500))
+            send(2500, 2600)
+
+        client.publish("narrow", {"a": 1.0})
+        for name, work in (("ends its warm-up", partial(send, 0, 2500)), ("is taught", teach)):
+            busy, delays = pool.submit(work), []
+            while not busy.done():
+                delays.append(tables.seconds(lambda: client.predict("narrow", {"a": 1.0})))
+                time.sleep(0.001)
+            busy.result()
+            yield f"another key's slowest answer, as one of 1,024 features {name}", f"{1000 * max(delays):.0f} ms"
 
 
 def _fleet(scratch):

@@ -10,6 +10,8 @@ PARTS = (
     "robustness",
     "novelty",
     "alerts",
+    "parts",
+    "diagnosis",
     "classic",
     "speed",
     "footprint",
@@ -22,10 +24,13 @@ PARTS = (
 @click.command(help=__doc__)
 @click.argument("part", type=click.Choice(PARTS))
 @click.option("--streams", type=click.Path(exists=True, file_okay=False, path_type=Path), help="See streams.py.")
+@click.option("--plants", type=click.Path(exists=True, file_okay=False, path_type=Path), help="See plant_logs.py.")
 @click.option("--recorded", is_flag=True, help="Take River's scores from the folder's tables, which saves an hour.")
-def main(part, streams, recorded):
+def main(part, streams, plants, recorded):
+    if part in ("parts", "diagnosis") and not plants:
+        raise click.UsageError(f"{part} needs --plants")
     options = {"recorded": recorded} if part in ("accuracy", "novelty") else {}
-    importlib.import_module(part).run(streams, **options)
+    importlib.import_module(part).run(plants if part in ("alerts", "parts", "diagnosis") else streams, **options)
 
 
 if __name__ == "__main__":

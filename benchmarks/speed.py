@@ -55,7 +55,10 @@ def _forests(xs, labels):
 def _batched(model, frame, xs, labels, shape):
     series = pd.Series(labels)
     calls = {
-        "learn_many": (lambda: model.learn_many(frame, series), lambda: list(map(model.learn_one, xs, labels))),
+        "learn_many": (
+            lambda: model.learn_many(frame, series),
+            lambda: list(map(model.learn_one, xs, labels, strict=False)),
+        ),
         "predict_proba_many": (lambda: model.predict_proba_many(frame), lambda: list(map(model.predict_proba_one, xs))),
     }
     for name, pair in calls.items():
