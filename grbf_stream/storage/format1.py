@@ -152,7 +152,7 @@ def _monitor(old: Part, subjects: dict[int, monitor.Subject]) -> monitor.Monitor
     for number, label, is_fault, reservoir in old["lessons"]:
         (taught, *_), places = _draw(reservoir)
         facts = {"number": number, "label": label, "is_fault": is_fault, "samples": reservoir["seen"]}
-        subject = subjects.get(number) or by_samples.get(reservoir["kept"], {})
+        subject = subjects.get(number) or by_samples.get(reservoir["kept"]) or monitor.Subject()
         teachings.append(facts | {"rows": F64.of(_rates(taught, places, is_counter)), "subject": subject})
     labelled = []
     for ring, seen in zip(part["labelled"], part["labels_seen"].tolist(), strict=True):

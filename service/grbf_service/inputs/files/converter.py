@@ -83,7 +83,7 @@ class Converter:
                 gaps.count(name, repr(cells[place][:30]), int(counts[place] * np.isnan(parsed[place])))
             values = np.append(parsed, np.nan)[codes]
         if self._sentinels:
-            gaps.count(name, "declared missing", (is_sentinel := np.isin(values, self._sentinels)).sum())
+            gaps.count(name, "declared missing", int((is_sentinel := np.isin(values, self._sentinels)).sum()))
             values[is_sentinel] = np.nan
         if quality := part.roles.qualities.get(name):
             flags = frame[quality].astype("str").str.strip().str.casefold().str.removesuffix(".0")
