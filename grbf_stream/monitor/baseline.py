@@ -36,7 +36,7 @@ from grbf_stream.density.tail import Tail
 from grbf_stream.mixture import scaler
 from grbf_stream.mixture.mixture import TAILS
 from grbf_stream.mixture.scaler import Scaler
-from grbf_stream.monitor import autoregression, calibration, charts, daily, regimes
+from grbf_stream.monitor import autoregression, calibration, charts, creep, daily, regimes
 from grbf_stream.monitor.autoregression import Autoregression
 from grbf_stream.monitor.charts import Charts
 from grbf_stream.monitor.daily import Profile
@@ -72,6 +72,8 @@ LONGEST_STRIDE = 16  # and never fewer than one in this many
 RELATION_PULL = 0.1  # see `regimes.refresh`
 STEP_PULL = 1.0
 RESOLUTION = 0.7  # of a feature's smallest change, the least standard deviation that it is given
+COUNTER_RESOLUTION = 0.1  # the same for the rate of a counter,
+BUSY = 20.0  # once it has risen this often
 ROUNDING = 1e-7  # a constant may differ by this share, as after a trip through float32
 RELATED = 0.9  # of a feature's spread, the most that the others leave of one that is related to them
 RISING = 0.45  # the level above which a refresh waits,
@@ -430,8 +432,11 @@ def is_due(baseline: Baseline, level: float) -> bool:
 
 
 @long_step
-def refresh(baseline: Baseline, annealed: float, seconds: float, budget: tuple[float, float]) -> None:
-    """Put what has been learned to use. `seconds` is the key's age, and `budget` is as `calibration` takes it."""
+def refresh(baseline: Baseline, counters: Floats, annealed: float, seconds: float, budget: tuple[float, float]) -> None:
+    """Put what has been learned to use. `seconds` is the key's age, and `budget` is as `calibration` takes it.
+
+    `counters` is `Conditioning.rises`. A counter's rounding cancels from one rate to the next, so it counts for less.
+    """
     ageing = (baseline.learned - baseline.refreshed) / max(baseline.learned, 1)
     keep = 1.0 - FORGETTING * ageing
     baseline.refreshed = baseline.learned
@@ -440,7 +445,10 @@ def refresh(baseline: Baseline, annealed: float, seconds: float, budget: tuple[f
         for view in range(FOLLOWED):
             store(load(baseline.operating, view, i), baseline.trusted, view, i)
         smallest = load(baseline.smallest, i)
-        store(if_less(0.0, smallest, RESOLUTION * smallest, CONSTANT_RESOLUTION), baseline.resolution, i)
+        share = if_less(load(counters, i), BUSY, RESOLUTION, COUNTER_RESOLUTION)
+        store(if_less(0.0, smallest, share * smallest, CONSTANT_RESOLUTION), baseline.resolution, i)
+    creep.allow_season(baseline.charts, seconds / daily.DAY, baseline.learned)
+    creep.hold(baseline.charts, baseline.youth, baseline.learned)
     calibration.refresh(baseline.charts, baseline.resolution, baseline.youth, ageing, budget)
     for i in range(0, baseline.features, LANES):
         deviation = load(baseline.charts.deviation, VALUE_NOW, i)

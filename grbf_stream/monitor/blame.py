@@ -23,6 +23,10 @@ CLEAR, EXCUSED, BLAMED = range(3)
 STOOD = 4  # an event, beside those of `alarm`: the standing changes differ
 
 SUSPECT = 0.79  # the level at which a feature may be the cause of another's
+JUMP = 1.8  # the level of one sample that opens an alert,
+LANDED = 6.0  # if after this many more
+AWAY = 0.6  # the feature is still at this level
+LINGERING = 30.0  # samples for which a feature can be blamed with no alert
 AFTERMATH = 50.0  # samples. The end of a fault so long also releases the restless features that followed it out
 
 
@@ -41,7 +45,7 @@ class Blame(State):
 
     is_named: int = scratch()  # the stream shows a known fault, from which nothing is learned
     level: float = scratch()  # the highest that matters
-    is_confirmed: int = scratch()  # a blamed feature has been past its limits twice, or without the others' help
+    is_confirmed: int = scratch()  # some blamed feature is
     revived: int = scratch()  # 1 + a constant that has begun to vary for good, or 0
     is_healthy: int = scratch()  # whether the sample can be learned
 
@@ -67,6 +71,14 @@ def _level_alone(normal: Baseline, j: int) -> float:
     for c in range(COUNT):
         level = max(level, 0.0 if IS_CONDITIONAL[c] else normal.charts.level[c, j])
     return level
+
+
+@step
+def _is_confirmed(blame: Blame, normal: Baseline, j: int) -> bool:
+    """Whether a blamed feature is more than one sample that the others made look odd."""
+    samples = blame.standing.count[j]
+    has_jumped = blame.recovery.peak[j] > JUMP and samples >= LANDED and normal.charts.highest[j] > AWAY
+    return blame.recovery.length[j] > 1.0 or _level_alone(normal, j) > SUSPECT or has_jumped or samples > LINGERING
 
 
 @step
@@ -157,7 +169,7 @@ def _follow(blame: Blame, normal: Baseline, j: int, value: float, seconds: float
     level, quick, single = relevance.levels(blame.relevance, normal, j, value)
     levels = (level, quick, single) if is_blamed else (highest, highest, 0.0)
     charts.hasten(normal.charts, j, blame.recovery.length[j])
-    if recovery.has_recovered(blame.recovery, j, levels, excursion.is_gradual[j] > 0, value != value):
+    if value == value and recovery.has_recovered(blame.recovery, j, levels, excursion.is_gradual[j] > 0):
         if is_blamed:
             _release_aftermath(blame, normal, j)
         _release(blame, normal, j, False)
@@ -231,7 +243,7 @@ def update(blame: Blame, normal: Baseline, row: Doubles, seconds: float, is_lear
         if blame.status[j] == BLAMED:
             blame.level = max(blame.level, chart.highest[j])
             blame.is_healthy &= not blame.isolated[j]
-            blame.is_confirmed |= blame.recovery.length[j] > 1.0 or _level_alone(normal, j) > SUSPECT
+            blame.is_confirmed |= _is_confirmed(blame, normal, j)
         elif blame.isolated[j]:
             charts.overlook(chart, j)
         elif _is_suspect(blame, normal, j, 0.0):

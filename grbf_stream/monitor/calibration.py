@@ -65,7 +65,6 @@ LEAST_SHIFT = 0.05  # of a single value's least variance is left in any average'
 FITTED_FLOOR = 0.47  # standard deviations
 DRIFT_SHIFT = 0.33  # standard deviations that a steady feature may creep,
 DRIFT_SIGMAS = 6.9  # or as many of its slow average's
-CREEPING = 0.4  # the level of the drift chart from which its limits no longer widen
 WANDERING = 4.4  # a feature may creep further by its restlessness to this power,
 PREDICTABLE = 2.6  # counting no more of that than its swing over its jitter, to this power, bears out
 
@@ -159,7 +158,7 @@ def _restlessness(charts: Charts, i: int) -> Lanes:
 
 
 @step
-def _set_drift_limits(charts: Charts, i: int, resolution: Lanes, strictness: float, mature: int) -> None:
+def _set_drift_limits(charts: Charts, i: int, resolution: Lanes, strictness: float) -> None:
     """From the charts that follow the feature, so that creep does not widen its own limits."""
     swing, count = load(charts.middle, SWING_SLOWEST, i), load(charts.count, SWING_SLOWEST, i)
     floor = 0.5 * sqrt(resolution)
@@ -168,8 +167,7 @@ def _set_drift_limits(charts: Charts, i: int, resolution: Lanes, strictness: flo
     robust = maximum(ROOT_TO_SPREAD * swing * swing, resolution)
     limit = maximum(DRIFT_SHIFT * robust, DRIFT_SIGMAS * load(charts.deviation, LEVEL_SLOW, i))
     limit *= strictness * MARGINS[DRIFT] * _power(restlessness, spread(WANDERING)) * (1.0 + DOUBT / sqrt(SLOW * count))
-    is_creeping = mature & below(CREEPING, load(charts.level, DRIFT, i))
-    limit = select(is_creeping, minimum(limit, load(charts.limits, 0, DRIFT, i)), limit)
+    limit = maximum(limit, charts.season * load(charts.deviation, LEVEL_NOW, i))
     store(load(charts.deviation, LEVEL_SLOW, i), charts.deviation, DRIFT, i)
     for side in range(2):
         store(if_less(count, LEAST_VALUES, 0.0, minimum(limit, NOTHING)), charts.limits, side, DRIFT, i)
@@ -201,6 +199,6 @@ def refresh(charts: Charts, resolution: Floats, youth: Floats, ageing: float, bu
             if c != DRIFT:
                 _set_limits(charts, c, i, load(resolution, i), rarity, strictness)
         store(_restlessness(charts, i), charts.restlessness, i)
-        _set_drift_limits(charts, i, load(resolution, i), strictness, mature)
+        _set_drift_limits(charts, i, load(resolution, i), strictness)
         for c in range(COUNT):
             _set_reach(charts, c, i)

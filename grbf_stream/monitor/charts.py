@@ -52,6 +52,7 @@ class Charts(State):
     reach: Floats = table(COUNT, "features+")  # of the values that it takes, so that one cannot carry an average far
     # How many times as far a feature's averages wander as they would if its values were independent.
     restlessness: Floats = table("features+")
+    season: float  # standard deviations that any feature may creep: see `creep`
     # Since the last refresh.
     sums: Floats = table(4, COUNT, "features+")  # of ones, offsets from the middle, their squares, squared changes
     peaks: Floats = table(2, COUNT, "features+")  # like `extremes`

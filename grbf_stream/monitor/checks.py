@@ -39,6 +39,7 @@ LIVELY = 0.2  # the share of its values that a lively feature may repeat
 LEAST_CHANGES = 16.0  # before a feature can be stuck
 SOON = 3.0  # times the limit
 SUSPECT = 3.0  # repeats after which a lively feature's value is not believed
+FURTHER = 2.0  # times as far past a hard limit, at which a reading is reported again
 WITHIN = 10.0  # samples inside its hard limits that clear a feature
 
 
@@ -54,7 +55,7 @@ class Checks(State):
     runs: Doubles = table(3, "features+", dtype=np.float64)  # the rest, the gap, and samples until a limit clears
     status: Floats = table(3, "features+")
     raised_at: Doubles = table(2, "features+", dtype=np.float64)  # seconds
-    passed: Doubles = table("features+", dtype=np.float64)  # the last reading past a hard limit
+    passed: Doubles = table("features+", dtype=np.float64)  # the last reading that was reported as past a hard limit
     raised: int  # how many of `status` are RAISED
     standing: int
     # Whole rows that repeat come from a logger, so they are counted apart from the features' rests.
@@ -175,8 +176,11 @@ def _check(
     elif checks.runs[STUCK, j]:
         changed |= _end_rest(checks, j, is_young, rate)
     if value > checks.bounds[0, j] or value < checks.bounds[1, j]:
+        bound = checks.bounds[0 if value > checks.bounds[0, j] else 1, j]
+        if not checks.runs[LIMIT, j] or not 0.0 < (value - bound) / (checks.passed[j] - bound) < FURTHER:
+            checks.passed[j] = value
+            changed |= 1 << LIMIT
         checks.runs[LIMIT, j] = WITHIN
-        checks.passed[j] = value
     elif checks.runs[LIMIT, j]:
         checks.runs[LIMIT, j] -= 1.0
     return changed | _set(checks, LIMIT, j, RAISED if checks.runs[LIMIT, j] else CLEAR)

@@ -14,10 +14,12 @@ from numpy.typing import NDArray
 from grbf_stream.arrays import Doubles
 
 TIME_CONSTANTS = np.geomspace(0.01, 5.0, 64)  # of the exponentials, as shares of the series' span
+PACE = 0.12  # the share by which the pace to come may differ from any curve's, where nothing is known of the wear
 PRIOR_BLOCKS = 3.0  # for which the stated noise counts, beside the residuals
 EVIDENCE = 10.0  # the log odds that a trend needs against a constant,
 AGAINST_STEP = 1.0  # and against a step
-RAMP_ODDS = 0.01  # before any data, against an exponential
+RAMP_ODDS = 0.01  # before any data, against an exponential, for wear that is known to end in failure
+LEVELLING = 0.5  # otherwise the odds are even, and this is the chance that an exponential goes on at its present rate
 FEWEST_MOVED = 4  # blocks after a ramp or a step begins
 COVERAGE = 0.8
 
@@ -41,6 +43,8 @@ class Curves:
         Shape (B,), rising to 0 at most, with B above FEWEST_MOVED.
     values, weights
         Shape (B, S). A weight is the inverse of a value's variance, or 0.
+    is_failing
+        Whether the series are of wear that ends in failure, which speeds up.
     evidence, against_step
         The log odds that a trend needs.
 
@@ -55,9 +59,11 @@ class Curves:
         times: Doubles,
         values: Doubles,
         weights: Doubles,
+        is_failing: bool = False,
         evidence: float = EVIDENCE,
         against_step: float = AGAINST_STEP,
     ) -> None:
+        self._levelling, self._pace, ramp_odds = (0.0, 0.0, RAMP_ODDS) if is_failing else (LEVELLING, PACE, 1.0)
         span, starts = -times[0], times[:-FEWEST_MOVED, None]
         self._scales = np.concatenate([span * TIME_CONSTANTS, -starts[:, 0]])
         exponentials, moving = len(TIME_CONSTANTS), len(self._scales)
@@ -82,7 +88,7 @@ class Curves:
         self._slope_variances = left / freedom / spreads
         gains = 0.5 * freedom * np.log1p(explained / left)
         priors = np.repeat(
-            [1 / exponentials, RAMP_ODDS / len(starts), 1 / len(times)], [exponentials, len(starts), len(times) - 1]
+            [1 / exponentials, ramp_odds / len(starts), 1 / len(times)], [exponentials, len(starts), len(times) - 1]
         )
         chances = priors[:, None] * np.exp(gains - gains.max(axis=0))
         chances /= chances.sum(axis=0)
@@ -107,9 +113,11 @@ class Curves:
                 np.sqrt(variances) / abs(slopes), _ERRORS
             )
             growth = np.maximum(np.nan_to_num(needed, nan=np.inf, posinf=np.inf), 1.0)
-            seconds = self._scales[:, None] * np.vstack([np.log(growth[:exponentials]), growth[exponentials:] - 1])
-        seconds[slopes * self.rates[series] <= 0] = np.inf
+            curved = np.vstack([np.log(growth[:exponentials]), growth[exponentials:] - 1])
+            seconds = self._scales[:, None] * np.array([curved, growth - 1]) * np.exp(self._pace * _ERRORS)
+        seconds[:, slopes * self.rates[series] <= 0] = np.inf
         order = np.argsort(seconds, axis=None)
-        reached = np.cumsum(self._chances[order // len(_ERRORS), series]) / len(_ERRORS)
+        chances = np.outer([1 - self._levelling, self._levelling], self._chances[:, series]).ravel()
+        reached = np.cumsum(chances[order // len(_ERRORS)]) / len(_ERRORS)
         places = np.searchsorted(reached, [(1 - COVERAGE) / 2, 0.5, (1 + COVERAGE) / 2])
         return Interval(*seconds.ravel()[order[np.minimum(places, len(order) - 1)]].tolist())

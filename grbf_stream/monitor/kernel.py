@@ -265,8 +265,9 @@ def _watch(monitor: MonitorState, stamp: float, is_break: bool, mode: int, label
     baseline.remember(normal)
     if baseline.is_due(normal, level) and is_healthy and mode == LEARN:
         annealed = annealing.progress(monitor.age, monitor.anneal)
+        budget = rate(monitor), monitor.false_alerts
         baseline.refresh(
-            normal, 1.0 if normal.is_warm else annealed, monitor.age.seconds, (rate(monitor), monitor.false_alerts)
+            normal, monitor.conditioning.rises, 1.0 if normal.is_warm else annealed, monitor.age.seconds, budget
         )
     return level
 

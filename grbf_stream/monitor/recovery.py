@@ -16,7 +16,6 @@ AGITATION_GAIN = 0.2
 HOLD = 4.5  # calm samples in a row that make a recovery,
 HOLD_SHARE = 0.13  # with this share of the excursion's length,
 LONGEST_HOLD = 24.0  # up to this many
-BLANK = 0.1  # of a calm sample, for a missing value
 
 
 class Recovery(State):
@@ -38,9 +37,7 @@ def begin(recovery: Recovery, j: int, level: float) -> None:
 
 
 @step
-def has_recovered(
-    recovery: Recovery, j: int, levels: tuple[float, float, float], is_gradual: bool, is_blank: bool
-) -> bool:
+def has_recovered(recovery: Recovery, j: int, levels: tuple[float, float, float], is_gradual: bool) -> bool:
     """Take a sample's `levels`, as `relevance.levels` gives them."""
     level, quick, single = levels
     recovery.peak[j] = max(recovery.peak[j], level)
@@ -52,7 +49,7 @@ def has_recovered(
     has_ended = recovery.strength[j] > PLAIN and quick < ended
     is_low = level < min(1.0, max(GRADUAL_CALM if is_gradual else CALM, 0.5 * recovery.peak[j]))
     if (is_low or has_ended) and recovery.agitation[j] <= max(AGITATED, ended):
-        recovery.calm[j] += BLANK if is_blank else 1.0
+        recovery.calm[j] += 1.0
     else:
         recovery.calm[j] = 0.0
     return recovery.calm[j] >= min(HOLD + HOLD_SHARE * recovery.length[j], LONGEST_HOLD)

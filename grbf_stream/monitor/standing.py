@@ -123,8 +123,8 @@ def stand(standing: Standing, excursion: Excursions, normal: Baseline, j: int) -
     for k in range(len(GAINS)):
         high, low = standing.seen[0, k, j], standing.seen[1, k, j]
         usual = excursions.limit(excursion, normal, k, j)
-        standing.band[0, k, j] = max(high + WIDER * (high - low), usual)
-        standing.band[1, k, j] = min(low - WIDER * (high - low), -usual)
+        standing.band[0, k, j] = max(high + WIDER * (high - low), usual, mean + 0.5 * usual)
+        standing.band[1, k, j] = min(low - WIDER * (high - low), -usual, mean - 0.5 * usual)
     set_status(standing, j, True)
     excursions.rebase(excursion, normal, j)
 

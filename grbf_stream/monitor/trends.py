@@ -94,7 +94,8 @@ def outlook(monitor: MonitorState, teachings: Mapping[int, Teaching], names: Seq
                     bound,
                     Forecast("min" if rate < 0 else "max", curves.time_to(s, (bound - baseline) / unit, 0.0)),
                 )
-            if failure and failure.levels[s] * rate > 0 and _soonest([forecast, failure.forecast]) is failure.forecast:
+            is_heading = failure and (failure.levels[s] - distance) * rate > 0 < failure.levels[s] * rate
+            if failure and is_heading and _soonest([forecast, failure.forecast]) is failure.forecast:
                 limit, forecast = baseline + unit * failure.levels.item(s), failure.forecast
         level = baseline + unit * distance
         trends.append(Trend(names[j], baseline, level, distance, since[s], rate, limit, _soonest([forecast])))
@@ -162,8 +163,8 @@ def _failures(
         if not weights @ curves.levels * np.sqrt(target @ weights) > HEADING * departure:
             continue
         variances = np.where(weights != 0, life.variances, 0.0) @ weights**2
-        index = Curves(life.times, (life.values @ weights)[:, None], 1 / variances[:, None], *BARS)
-        if index.has_trend[0] and index.rates[0] > 0:
+        index = Curves(life.times, (life.values @ weights)[:, None], 1 / variances[:, None], True, *BARS)
+        if index.has_trend[0] and index.rates[0] > 0 and (abs(curves.levels[target != 0]) > SLIGHTEST).any():
             yield _Failure(Forecast(label, index.time_to(0, 1.0, doubt)), target)
 
 

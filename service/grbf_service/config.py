@@ -49,9 +49,6 @@ class Rules:
             anneal = min(anneal, warm_up)
         budget, silence = _per_week(settings.false_alerts or DEFAULT_FALSE_ALERTS), settings.silent_after
         _per_week(settings.fleet_false_alerts or DEFAULT_FALSE_ALERTS)
-        for name, feature in (settings.features or {}).items():
-            if feature.min is not None and feature.max is not None and feature.min > feature.max:
-                raise ServiceError(f"the min of {name!r}, {feature.min:g}, is above its max, {feature.max:g}")
         silent_after = None if silence in (None, "auto") else math.inf if silence == "never" else seconds(str(silence))
         return cls(anneal, warm_up, budget, _condition(settings.running), settle, silent_after)
 
@@ -83,7 +80,7 @@ class SettingsBook:
     def __init__(self, configured: Iterable[tuple[str, Settings]] = ()) -> None:
         self._configured = list(configured)
         for _, settings in self._configured:
-            Rules.of(_merge(DEFAULTS, [settings]))
+            _check(settings)
         self.stored: dict[str, Settings] = {}  # by key
         self.live: dict[str, Settings] = {}
         self.edition = 0  # changes whenever any key's settings may have
@@ -93,7 +90,7 @@ class SettingsBook:
         if settings is None and pattern not in self.live:
             raise ServiceError(f"nothing was set for {pattern!r}", "unknown")
         if settings is not None:
-            Rules.of(_merge(DEFAULTS, [settings]))
+            _check(self.given(pattern, self._configured), self.live.get(pattern, Settings()), settings)
             if len(self.live) >= MOST_PATTERNS and pattern not in self.live:
                 raise ServiceError(f"settings are limited to {MOST_PATTERNS:,} patterns", "limit")
         before = self.live.pop(pattern, Settings())
@@ -123,6 +120,16 @@ class SettingsBook:
             if not settings.false_alerts or share < _per_week(settings.false_alerts):
                 return msgspec.structs.replace(settings, false_alerts=f"{share:.6g}/week")
         return msgspec.structs.replace(settings, false_alerts=settings.false_alerts or DEFAULT_FALSE_ALERTS)
+
+
+def _check(*layers: Settings) -> None:
+    """Limits that cross only where other patterns meet are let through, and make every reading alert."""
+    settings = _merge(DEFAULTS, layers)
+    Rules.of(settings)
+    for name in layers[-1].features or ():
+        feature = (settings.features or {})[name]
+        if feature.min is not None and feature.max is not None and feature.min > feature.max:
+            raise ServiceError(f"the min of {name!r}, {feature.min:g}, is above its max, {feature.max:g}")
 
 
 def _merge[Layer: (Settings, FeatureSettings)](base: Layer, layers: Iterable[Layer]) -> Layer:

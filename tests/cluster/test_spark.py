@@ -151,8 +151,17 @@ def test_a_stream_out_of_order_through_kills_and_a_restart(fleet, tmp_path, begu
         wait_for(len(samples))
         eventually(lambda: "grbf_cluster_rejects_total 4.0" in (metrics() or ""))
     rows = committed(out)
-    pd.testing.assert_frame_equal(tidy(rows[rows.output == "result"]), replayed, check_exact=True)
-    assert_same_alerts([json.loads(text) for text in rows[rows.output == "alert"].json], printed)
+    results, alerts = (
+        tidy(rows[rows.output == "result"]),
+        [json.loads(text) for text in rows[rows.output == "alert"].json],
+    )
+    if begun_by == "the release":  # whose monitor has been fitted again, so that only the classifier is the same
+        scores = ["log_likelihood", "novelty", "alert"]
+        pd.testing.assert_frame_equal(results.drop(columns=scores), replayed.drop(columns=scores), check_exact=True)
+        assert results.alert[replayed.alert > 0].mean() > 0.8 and results.alert[replayed.alert == 0].mean() < 0.03
+    else:
+        pd.testing.assert_frame_equal(results, replayed, check_exact=True)
+        assert_same_alerts(alerts, printed)
     assert sorted(cause[:16] for cause in rows[rows.output == "reject"].cause) == [
         "late: later rows",
         "the key must hav",

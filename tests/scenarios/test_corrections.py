@@ -115,6 +115,16 @@ def test_accepting_one_feature_leaves_anothers_alert_open(client, daemon, key):
         client.accept(key, "temp")
 
 
+def test_limits_that_cross_are_refused_and_never_stop_a_key(client, key):
+    pump = Machine(client, key)
+    client.configure(key, features={"f1": {"max": 20.0}})
+    with pytest.raises(Refused, match="is above its max"):
+        client.configure(key, features={"f1": {"min": 30.0}})
+    assert client.settings(key).features["f1"].min is None and not pump.run(50)
+    client.configure(f"{key}*", features={"f1": {"min": 30.0}})
+    assert [alert.kind for alert in pump.run(50)] == ["limit"]
+
+
 def test_reannealing_can_keep_the_named_faults(client, key):
     pump = Machine(client, key)
     client.label("leak", alert=pump.fault(f5=7).id), client.label(alert=pump.fault(f1=7).id, normal=True)

@@ -7,6 +7,7 @@ import pytest
 
 from grbf_stream.monitor import explanation
 from grbf_stream.monitor.views import FIRST, LEVEL_FAST, LEVEL_NOW, RELATION
+from grbf_wire.settings import FeatureSettings
 from plant import START, healthy, replay, samples
 
 SEEDS = pytest.mark.parametrize("seed", range(5))
@@ -56,6 +57,15 @@ def test_a_range_holds_about_99_in_100_healthy_readings(kind):
             finding = explanation._finding(monitor, monitor.baseline, j, chart)
             held.append(finding.low <= finding.value <= finding.high)
     assert 0.975 < np.mean(held) < 0.9999
+
+
+def test_an_open_alerts_reading_follows_the_sensor():
+    rows = healthy(5000)
+    rows[3000:, 1] += np.where(np.arange(2000) < 20, 20, 5)
+    rows[3000:, 2] += np.linspace(6, 90, 2000)
+    events = replay(rows, features_settings={"f2": FeatureSettings(max=5, ignore=True)}).events
+    last = {alert.kind: alert.findings[0].value for alert in events}
+    assert last["novel"] < 10 and last["limit"] > 45 and len(events) < 20
 
 
 def test_a_fault_that_keeps_spreading_does_not_flood():

@@ -243,6 +243,51 @@ def test_a_step_that_stays_becomes_a_standing_change_until_it_goes(seed):
 
 
 @SEEDS
+@pytest.mark.parametrize("interval", [600, 3600])
+def test_a_season_that_steady_features_share_is_quiet_and_one_features_creep_is_not(seed, interval):
+    times = START + np.arange(0.0, 400 * 86400, interval)
+    years, loadings = (times - START) / (365 * 86400), np.random.default_rng(seed).uniform(1.5, 4, 8)
+    rows = healthy(len(times), seed) + np.outer(np.sin(2 * np.pi * years), loadings)
+    rows[years > 1.05, seed] += 6
+    alerting = replay(rows, times, warm_up="7d").alerting
+    assert alerting[years < 1.05].mean() < 0.03 and alerting[years > 1.05][:24].any()
+    rows = healthy(len(times), seed) + np.outer(np.sin(2 * np.pi * years), loadings * (np.arange(8) == seed))
+    assert replay(rows, times, warm_up="7d").opened
+
+
+@SEEDS
+def test_wear_in_many_features_of_a_young_key_alerts(seed):
+    rows = healthy(200, seed, features=14) + 7 * np.exp((np.arange(200)[:, None] - 200) / 50)
+    assert replay(rows, START + 86400.0 * np.arange(200), warm_up=30).alerting[-15:].all()
+
+
+@SEEDS
+def test_no_change_stands_without_an_alert_and_a_repair_raises_none(seed):
+    rows = healthy(7000, seed, "autocorrelated")
+    rows[3000:, 1] += 4
+    outcome = replay(rows, START + 600.0 * np.arange(7000), warm_up="7d")
+    assert bool(outcome.scores[-1, batch.STANDING]) == bool(outcome.status.standing)
+    rows = healthy(1200, seed)
+    rows[240:960, 3] += 5
+    outcome = replay(rows, START + 3600.0 * np.arange(1200), warm_up="7d")
+    assert len(outcome.opened) == 1 and not outcome.status.standing
+
+
+def test_the_alert_of_a_feature_that_is_seldom_sent_lasts_as_long_as_its_fault():
+    rows = healthy(260_000, 3, features=4)
+    rows[np.arange(260_000) % 100 > 0, 1] = np.nan
+    rows[255_000:, 1] += 7
+    assert replay(rows).alerting[255_300:].all()
+
+
+@SEEDS
+def test_a_counter_that_seldom_rises_is_watched_too(seed):
+    rows, chances = healthy(7000, seed, features=4), np.where(np.arange(7000) < 6000, 0.12, 0.6)
+    rows[:, 3] = np.cumsum(np.random.default_rng(seed).random(7000) < chances)
+    assert 6000 < replay(rows).opened[0].opened_sample <= 6100
+
+
+@SEEDS
 def test_a_fault_that_keeps_worsening_stays_an_alert(seed):
     rows = healthy(20 * DAY, seed)
     rows[8 * DAY :, seed] += np.linspace(4, 16, 12 * DAY)

@@ -24,6 +24,24 @@ def test_a_ramp_has_its_distance_start_rate_and_time_left(seed):
     assert all(each.rate is None and each.since is None for each in others)
 
 
+@pytest.mark.parametrize("moved", [2, 3, 6])
+def test_the_interval_for_a_straight_ramp_usually_holds(moved):
+    held = 0
+    for seed in range(20):
+        rows = healthy(5200, seed)
+        rows[2200:, 1] += np.linspace(0, moved, 3000)
+        forecast = replay(rows, features_settings={"f1": FeatureSettings(max=15)}).status.forecast
+        held += forecast.earliest <= 3000 * (15 - moved) / moved <= (forecast.latest or np.inf)
+    assert held >= 13
+
+
+def test_a_taught_fault_that_came_and_went_gives_no_forecast(client, key):
+    pump = Machine(client, key, 3)
+    client.label("wear", alert=pump.fault(f1=6).id), client.reanneal(key, keep_faults=True)
+    pump.run(2300), pump.fault(f1=6)
+    assert client.status(key).forecast is None
+
+
 @SEEDS
 @pytest.mark.parametrize("kind", ["normal", "log-normal", "autocorrelated", "switching", "step"])
 def test_where_there_is_no_trend_it_says_so(seed, kind):

@@ -143,20 +143,15 @@ def test_a_killed_folder_opens_whole_and_goes_on_as_the_release_did(made, state)
         assert_kept(keys, their_keys, changed=REFITTED | {"alerts", "probabilities"})
         assert [each[0]["probabilities"] for each in keys[1:]] == [each[0]["probabilities"] for each in their_keys[1:]]
         assert outline(alerts) == outline(their_alerts)
+        labels = [each["label"] for each in alerts if each["key"] == "pump" and not each["provisional"]]
+        assert labels == ["leak", "wear", None, "leak", "wear"]
     with closing(sqlite3.connect(state / "format-1" / "state.db")) as original:
         assert original.execute("PRAGMA user_version").fetchone() == (1,)
 
 
 def outline(alerts):
-    """The pump's alerts. The release kept a name that had been corrected."""
-    facts = [
-        (each["opened_sample"], each["kind"], each["label"], each["is_open"])
-        for each in alerts
-        if each["key"] == "pump"
-    ]
-    return [
-        (sample // 10, kind, "wear" if label == "waer" else label, is_open) for sample, kind, label, is_open in facts
-    ]
+    """The pump's alerts, without their names, some of which the release got wrong."""
+    return [(each["opened_sample"] // 10, each["is_open"]) for each in alerts if each["key"] == "pump"]
 
 
 def test_its_teachings_can_be_undone_and_its_versions_and_exports_used(made, state):

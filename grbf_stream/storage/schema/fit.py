@@ -67,6 +67,7 @@ class Charts(Record):
     limits: F32  # (2, C, D)
     reach: F32
     restlessness: F32  # (D,)
+    season: float
     sums: F32  # (4, C, D)
     peaks: F32  # (2, C, D)
 

@@ -85,7 +85,9 @@ class Episodes(Struct):
         before = {finding.feature for finding in old.findings} if old else set()
         if not findings:
             self.close(now, kind, standing=stood)
-        elif (features := {finding.feature for finding in findings}) != before:
+        elif (features := {finding.feature for finding in findings}) != before or (
+            old and kind == "limit" and findings != old.findings
+        ):
             alert = old or _new(now, f"-{kind}", kind, "critical" if kind == "limit" else "warning")
             self.alerts[kind] = _emit(
                 now, alert, Cause.WORSE if features - before else Cause.REVISED, findings=findings
@@ -184,8 +186,7 @@ class Episodes(Struct):
         if current[leader].measure != old.findings[0].measure:
             return True
         size, before = abs(current[leader].size), abs(self.signature.get(leader, 0.0))
-        is_eased = current[leader].is_average and size < EASES * before
-        return is_eased or shown[0].guilt > OVERTAKES * current[leader].guilt
+        return size < EASES * before or shown[0].guilt > OVERTAKES * current[leader].guilt
 
 
 def subject_of(kind: str) -> str:

@@ -17,7 +17,7 @@ def when(time: float) -> str:
 def duration(seconds: float) -> str:
     for unit, size in (("days", 86400), ("hours", 3600), ("minutes", 60)):
         if seconds >= 2 * size:
-            return f"{seconds / size:.0f} {unit}"
+            return f"{round(seconds / size, int(seconds < 10 * size and size > 60)):g} {unit}"
     return f"{seconds:.0f} seconds"
 
 
@@ -29,7 +29,7 @@ def listed(items: list[str], separator: str = ", ") -> str:
 def describe(alert: Alert) -> str:
     findings = [describe_finding(alert.kind, finding) for finding in alert.findings]
     text = listed(findings, ", " if alert.kind in CHECKS else "; ") or "unlike what was learned"
-    if alert.first and [finding.feature for finding in alert.findings] not in ([], [alert.first]):
+    if len(alert.findings) > 1 and any(finding.feature == alert.first for finding in alert.findings):
         text += f"; {alert.first} moved first"
     if alert.label is not None:
         is_recognised = alert.confidence is not None and alert.confidence < 1
@@ -56,7 +56,8 @@ def describe_finding(kind: str, finding: Finding) -> str:
             if high is not None and value > high
             else f"below its min of {low or 0:.12g}"
         )
-        return f"{feature} reads {value:.12g}, {bound}"
+        excess = value - high if high is not None and value > high else (low or 0) - value
+        return f"{feature} reads {value:.{precision(abs(value), excess)}g}, {bound}"
     low, high = low or 0.0, high or 0.0
     digits = precision(max(abs(low), abs(high)), high - low)
     expected = f"{low:.{digits}g}" if low == high else f"{low:.{digits}g} to {high:.{digits}g}"
