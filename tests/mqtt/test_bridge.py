@@ -211,6 +211,7 @@ def test_a_stop_without_the_daemon_fails_if_the_broker_cannot_keep_what_is_left(
     daemon.process.kill()
     with broker.sensor([]) as sensor:
         send_all(sensor, "plant/pump/a", range(5), qos=0)
+        send_all(sensor, "plant/pump/a", [5], qos=1)  # whose receipt shows that the broker has had the others
     eventually(lambda: "no daemon answers" in bridge.log.read_text())
     bridge.terminate()
     assert bridge.wait(20) == 1 and "5 messages are lost" in bridge.log.read_text()
