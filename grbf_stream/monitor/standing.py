@@ -14,7 +14,7 @@ from grbf_stream.arrays import Doubles, Floats
 from grbf_stream.monitor import baseline, excursions
 from grbf_stream.monitor.baseline import Baseline
 from grbf_stream.monitor.excursions import GAINS, Excursions
-from grbf_stream.monitor.views import FIRST, VALUE_NOW
+from grbf_stream.monitor.views import FIRST, VALUE, VALUE_NOW
 
 HOURS = 40.0
 FEWEST = 40.0  # samples; a quarter of the warm-up,
@@ -25,6 +25,7 @@ CONSTANT = 0.3  # of its resolution, the most standard deviation of a feature th
 WIDER = 0.17  # of its width is added to each side of a band
 GONE = 0.3  # of the offset may be left when the feature has returned,
 RETURNING = 16.0  # for this many samples
+PLAIN = 2.6  # standard deviations of its value, from which a change is not lost among the seasons
 
 
 class Standing(State):
@@ -141,11 +142,19 @@ def excuses(standing: Standing, excursion: Excursions, normal: Baseline, j: int)
     return is_within or is_accepted
 
 
+@step
+def _is_plainly_back(normal: Baseline, j: int, offset: float) -> bool:
+    """By its value alone. What is expected of a restless feature can follow it back, so that no shift shows."""
+    charts, shift = normal.charts, offset * normal.scaler.per_unit[j]
+    left = charts.average[FIRST[VALUE] + 2, j] - charts.middle[VALUE_NOW, j] + shift
+    return abs(shift) > PLAIN * charts.deviation[VALUE_NOW, j] and left / shift < GONE
+
+
 @long_step
 def has_ended(standing: Standing, excursion: Excursions, normal: Baseline, j: int, is_odd: bool) -> bool:
     """Take a sample of a feature that has a standing change, and end the change if it has gone."""
     offset = change(standing, j)
-    is_back = excursion.shifts[1, j] / offset < GONE if offset else not is_odd
+    is_back = (excursion.shifts[1, j] / offset < GONE or _is_plainly_back(normal, j, offset)) if offset else not is_odd
     standing.back[j] = standing.back[j] + 1.0 if is_back else 0.0
     if standing.back[j] < (RETURNING if offset else lasting(normal.horizon)[1]):
         return False
