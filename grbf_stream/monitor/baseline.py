@@ -235,8 +235,8 @@ def _isolate(baseline: Baseline, isolated: Floats) -> None:
     mixture, steps = baseline.whole if baseline.is_far else baseline.regimes, baseline.steps
     regimes.judge(baseline.regimes, baseline.healthy[0])
     if baseline.is_far:
-        regimes.judge(mixture, baseline.healthy[0])
-    regimes.judge(steps, baseline.healthy[1])
+        regimes.judge_one(mixture, baseline.healthy[0])
+    regimes.judge_one(steps, baseline.healthy[1])
     for i in range(0, baseline.features, LANES):
         apart = below(0.0, load(isolated, i))
         _relate(baseline, i, ~apart)
@@ -269,7 +269,7 @@ def follow(baseline: Baseline, stamp: float, is_break: bool, is_far: bool, isola
     """
     if is_far and baseline.regimes.count > 1:
         baseline.is_far = 1
-        regimes.judge(baseline.whole, baseline.z)
+        regimes.judge_one(baseline.whole, baseline.z)
     profile, has_isolated = baseline.profile, False
     if is_break:
         autoregression.interrupt(baseline.past)
@@ -293,7 +293,7 @@ def follow(baseline: Baseline, stamp: float, is_break: bool, is_far: bool, isola
         has_isolated |= apart != 0
         store(select(apart, math.nan, z), baseline.healthy, 0, i)
         store(select(apart, math.nan, own_step), baseline.healthy, 1, i)
-    regimes.judge(baseline.steps, baseline.own_step)
+    regimes.judge_one(baseline.steps, baseline.own_step)
     for i in range(0, baseline.features, LANES):
         _step(baseline, i, -1)
     if has_isolated:
@@ -507,7 +507,7 @@ def view_all(baseline: Baseline, rows: Doubles, views: Floats) -> None:
         judge(baseline, rows[n])
         if baseline.regimes.count > 1:
             baseline.is_far = 1
-            regimes.judge(baseline.whole, baseline.z)
+            regimes.judge_one(baseline.whole, baseline.z)
         for i in range(0, baseline.features, LANES):
             store(load(baseline.z, i) - load(baseline.trusted, LEVEL, i), views, n, LEVEL, i)
             store(_relation(baseline, i)[0] - load(baseline.trusted, RELATION, i), views, n, RELATION, i)

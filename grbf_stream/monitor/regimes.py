@@ -89,6 +89,24 @@ def _fill(regimes: Regimes, r: int, x: Floats) -> None:
             return
 
 
+@step
+def _deviate(regimes: Regimes, r: int, x: Floats) -> None:
+    is_whole = True
+    for i in range(0, regimes.features, LANES):
+        values = load(x, i)
+        is_whole &= not _absent(regimes, x, i)
+        store(select(finite(values), values - load(regimes.centres, r, i), 0.0), regimes.deviation, r, i)
+    panels.multiply(regimes.pull[r], regimes.precision[r], regimes.deviation[r])
+    if not is_whole:
+        _fill(regimes, r, x)
+
+
+@long_step
+def judge_one(regimes: Regimes, x: Floats) -> None:
+    """Like `judge`, for one neuron whose likelihood is not needed."""
+    _deviate(regimes, 0, x)
+
+
 @long_step
 def judge(regimes: Regimes, x: Floats) -> float:
     """Find the likeliest neuron for `x`, in which NaN is missing, and return ln A(x) up to a constant.
@@ -102,12 +120,7 @@ def judge(regimes: Regimes, x: Floats) -> float:
     store(0.0, regimes.log_volumes, 0)
     squares = spread(0.0)
     for r in range(regimes.count):
-        for i in range(0, regimes.features, LANES):
-            values = load(x, i)
-            store(select(finite(values), values - load(regimes.centres, r, i), 0.0), regimes.deviation, r, i)
-        panels.multiply(regimes.pull[r], regimes.precision[r], regimes.deviation[r])
-        if missing:
-            _fill(regimes, r, x)
+        _deviate(regimes, r, x)
         squares = select(1 << r, abs(vectors.dot(regimes.pull[r], regimes.deviation[r])), squares)
     tails = 0.5 * (TAILS + regimes.features) * log(1.0 + (squares + missing) * (1.0 / TAILS))
     answers = leading(regimes.count, load(regimes.log_weight, 0) - tails, NO_ANSWER)
