@@ -21,6 +21,9 @@ AGAINST_STEP = 1.0  # and against a step
 RAMP_ODDS = 0.01  # before any data, against an exponential, for wear that is known to end in failure
 LEVELLING = 0.5  # otherwise the odds are even, and this is the chance that an exponential goes on at its present rate
 FEWEST_MOVED = 4  # blocks after a ramp or a step begins
+LATEST = 12  # blocks that overrule the curves, as after a fault that came and went,
+MISFIT = 4.0  # if they are this many standard errors from them,
+MISFIT_SHARE = 0.3  # and this share of their height
 COVERAGE = 0.8
 
 _ERRORS = np.array([NormalDist().inv_cdf((k + 0.5) / 15) for k in range(15)])
@@ -97,8 +100,14 @@ class Curves:
             shares > math.exp(against_step) * (1 - shares)
         )
         self._chances = chances[:moving] / (shares + 1e-300)
-        fitted = self._mean + (chances * self._slopes * (1 - self._centres)).sum(axis=0)
-        self.levels: Doubles = np.where(gains.max(axis=0) > EVIDENCE, fitted, self._mean)
+        slopes = np.where(gains.max(axis=0) > EVIDENCE, chances * self._slopes, 0.0)
+        fitted = self._mean + (slopes * (1 - self._centres)).sum(axis=0)
+        latest, lately = weights[-LATEST:], weights[-LATEST:].sum(axis=0) + 1e-300
+        seen = (latest * values[-LATEST:]).sum(axis=0) / lately
+        expected = self._mean + (slopes * (shapes[:, -LATEST:] @ latest / lately - self._centres)).sum(axis=0)
+        is_unfit = abs(seen - expected) > MISFIT / np.sqrt(lately) + MISFIT_SHARE * abs(expected)
+        self.has_trend &= ~is_unfit
+        self.levels: Doubles = np.where(is_unfit, seen, fitted)
         self.rates: Doubles = (self._chances * self._slopes[:moving] / self._scales[:, None]).sum(axis=0)
 
     def time_to(self, series: int, limit: float, doubt: float) -> Interval:

@@ -96,6 +96,7 @@ def test_an_alert_that_is_still_open_caught_its_incident_and_one_that_matches_no
     assert re.search(r"1/week +1 of 1 +5 minutes early +0 ", backtest(f"pump,{trial.time[3299]}"))
     assert "5 minutes early" in report.read_text()
     assert "'pmup', which is no key" in backtest(f"pmup,{trial.time[3299]}", fails=True)
+    assert "incident 2 has no start" in backtest(f"pump,{trial.time[3299]}\npump,", fails=True)
     assert "outside the log" in backtest("pump,2001-01-01 00:00", fails=True)
 
 

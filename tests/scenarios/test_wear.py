@@ -35,6 +35,13 @@ def test_the_interval_for_a_straight_ramp_usually_holds(moved):
     assert held >= 13
 
 
+@SEEDS
+def test_a_fault_that_came_and_went_is_no_wear(seed):
+    rows = healthy(3200, seed)
+    rows[2200:3000, 1] += 70
+    assert all(abs(each.distance) < 1 and each.rate is None for each in replay(rows).status.wear)
+
+
 def test_a_taught_fault_that_came_and_went_gives_no_forecast(client, key):
     pump = Machine(client, key, 3)
     client.label("wear", alert=pump.fault(f1=6).id), client.reanneal(key, keep_faults=True)

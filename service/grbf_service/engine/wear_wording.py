@@ -31,7 +31,7 @@ def in_full(status: Status) -> list[tuple[str, str]]:
     lines = [("outlook", f"reaches {_forecast(status.forecast)}")] if status.forecast else []
     lines += [("wear", _feature(each, status.time is not None)) for each in moved[:MOST_SHOWN]]
     if len(moved) > MOST_SHOWN:
-        lines.append(("wear", f"{len(moved) - MOST_SHOWN} more have moved: see --json"))
+        lines.append(("wear", f"{len(moved) - MOST_SHOWN} more have moved"))
     if len(moved) < len(status.wear) and (moved or not status.forecast):
         lines.append(("wear", "no trend in the other features" if moved else "no trend"))
     return lines

@@ -95,6 +95,8 @@ class Job:
             runner.finish()
             self._pass_on(engine, on_alert)
             self.statuses = [status_of(engine.prepare(key)) for key in keys]
+            for status in self.statuses:
+                status.alerts = list(engine.prepare(status.key).state.episodes.alerts.values())
             if maintenance:
                 maintenance.finish()
         return answers

@@ -27,7 +27,9 @@ def read_incidents(path: Path, options: ReadOptions) -> list[Incident]:
         frame = next(delimited.frames(iter([whole]), layout, layout.names)).rename(columns=str.casefold)
         if "start" not in frame:
             raise ServiceError("it needs a column named start, and may have end and key")
-        frame = frame.reindex(columns=["start", "end", "key"]).dropna(subset="start")
+        frame = frame.reindex(columns=["start", "end", "key"]).dropna(how="all")
+        if frame["start"].isna().any():
+            raise ServiceError(f"incident {frame['start'].isna().argmax() + 1} has no start")
         stamps = pd.concat([frame["start"], frame["end"]], ignore_index=True)
         starts, ends = np.split(TimeReader(options.time_format, options.timezone, layout.decimal).read(stamps), 2)
     except ServiceError as error:
