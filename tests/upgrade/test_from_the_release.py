@@ -19,7 +19,7 @@ from grbf_client import Client, Subscriber, sockets
 from grbf_service.engine import scored, snapshot
 from grbf_service.engine.scored import Table
 from grbf_service.server import child
-from plant import START, Machine, eventually, healthy, names
+from plant import START, Machine, healthy, names
 
 FLAGS = "--warm-up", "2000", "--silent-after", "never"
 
@@ -238,7 +238,8 @@ def test_a_replays_folder_keeps_its_settings(release, tmp_path):
         assert [client.settings(key).warm_up for key in ("pump", "new")] == ["30d", "7d"]
 
 
-def test_released_sensors_and_subscribers_still_work(release, daemon, client, key):
+def test_released_sensors_and_subscribers_still_work(release, tmp_path):
+    """Until the log has an alert of a new kind, for which the changelog has the upgrade step."""
     code = """
 import sys
 from grbf_client import Client, Subscriber
@@ -248,7 +249,6 @@ with Client(sys.argv[1]) as client, Subscriber(sys.argv[1], keys=sys.argv[2], re
     client.publish(sys.argv[2], {"f0": 1.0}), client.predict(sys.argv[2], {"f0": 1.0}), client.settings(sys.argv[2])
     print(next(event.id for event in events if not event.provisional), client.status(sys.argv[2]).samples)
 """
-    assert release.run(code, daemon.address, key).decode().split() == [
-        eventually(lambda: client.alerts(key))[0].id,
-        "2251",
-    ]
+    with child.serve(tmp_path / "state", *FLAGS) as daemon, Client(daemon.address) as client:
+        printed = release.run(code, daemon.address, "pump").decode()
+        assert printed.split() == [client.alerts("pump")[0].id, "2251"]
