@@ -8,10 +8,9 @@ import pytest
 
 import plant_logs
 import tables
-from grbf_stream.rows.lengths import WEEK
+from grbf_stream.rows.lengths import DAY, WEEK
 from plant_logs import Judged
 
-DAY = 86400
 PLANTINGS = 4  # draws of the planted faults
 
 

@@ -11,8 +11,8 @@ import plant_logs
 import tables
 from grbf_client import Client, Subscriber
 from grbf_service.server import child
+from grbf_stream.rows.lengths import DAY
 
-DAY = 86400
 FAILED_BEARINGS = {"test1": ("b3", "b4"), "test2": ("b1",), "test3": ("b3",)}
 PLANTED_IN = "tennessee-eastman", "batadal", "skab-healthy", "transformers", "wind-turbines"
 EASTMAN_FAULTS = [*range(1, 3), *range(4, 9), *range(10, 15), *range(16, 22)]  # the other three barely show

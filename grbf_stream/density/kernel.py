@@ -17,7 +17,7 @@ from grbf_stream.mixture.annealing import Age, Span
 from grbf_stream.mixture.growth import Plan
 from grbf_stream.mixture.mixture import TAILS, Mixture
 from grbf_stream.mixture.scaler import Scaler
-from grbf_stream.rows.batch import ASK, LEARN, LOG_LIKELIHOOD, MOVING, NOVELTY, THRESHOLD, TYPICAL
+from grbf_stream.rows.batch import ASK, LEARN, LOG_LIKELIHOOD, MOVING, NOVELTY, THRESHOLD
 
 CAPS = (1, 8, 24)  # neurons on each level
 LANDMARK_SAY = 0.8  # at 1, remoteness would count as the same distance does in a field's tail
@@ -119,7 +119,6 @@ def run(model: Density, rows: Doubles, steps: Doubles, modes: Ints, scores: Doub
         novelty = tail.novelty(-log_activity, usual.lasting_middle, usual.lasting_edge)
         scores[i, NOVELTY] = novelty if usual.seen else 0.0
         scores[i, THRESHOLD] = threshold
-        scores[i, TYPICAL] = -usual.middle
         if modes[i] == LEARN:
             annealing.count(model.age, steps[i])
             if scaler.has_values(rows[i]):

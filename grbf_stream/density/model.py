@@ -1,13 +1,11 @@
 """The adapting density, on rows of numbered columns."""
 
-import math
-
 import numpy as np
 
 from grbf_stream.arrays import Doubles, Ints
 from grbf_stream.density import kernel, tail
 from grbf_stream.errors import InputError
-from grbf_stream.mixture import annealing, fields
+from grbf_stream.mixture import fields
 from grbf_stream.rows.lengths import Length
 
 LEAST_BEYOND = 10  # remembered scores that must lie beyond a quantile for it to be read off directly
@@ -27,25 +25,6 @@ class DensityModel:
         state.anneal.set(anneal)
         state.alpha = 1e-3
         return cls(state, rule)
-
-    @property
-    def neurons(self) -> int:
-        return self.state.mixture.count
-
-    @property
-    def annealed(self) -> float:
-        """The share of the annealing that has passed."""
-        return annealing.progress(self.state.age, self.state.anneal)
-
-    @property
-    def sigma(self) -> float:
-        """The width that annealing still adds, in standard deviations."""
-        return math.sqrt(annealing.heat(self.annealed))
-
-    def health(self) -> tuple[float, float, float]:
-        """The moving average of ln A, its median, and how far below the median a lone sample alerts."""
-        usual = self.state.tail
-        return self.state.moving, -usual.middle, tail.beyond(usual.edge, usual.slope, self.state.alpha) - usual.middle
 
     def fit_to(self, features: int) -> None:
         """Make room for this many features."""

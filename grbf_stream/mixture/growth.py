@@ -9,7 +9,6 @@ from grbf_stream._compiled.lanes import LANES, below, last_lane, load, store
 from grbf_stream.arrays import Floats
 from grbf_stream.mixture import annealing, local_axes, metric, moments
 from grbf_stream.mixture.mixture import (
-    TAILS,
     Mixture,
     activate_each,
     census,
@@ -18,6 +17,7 @@ from grbf_stream.mixture.mixture import (
     log_fields,
     narrow,
     shortlist,
+    student_constant,
 )
 from grbf_stream.mixture.scaler import Scaler, variance_of
 
@@ -75,7 +75,7 @@ def refresh(mixture: Mixture, scaler: Scaler, annealed: float) -> None:
     mixture.is_stale = 0
     mixture.coupling = annealing.coupling(annealed, FINAL_COUPLING * breadth(size))
     metric.refresh(mixture.metric, scaler, annealing.heat(annealed), METRIC_KEEP)
-    constant = math.lgamma(0.5 * (TAILS + size)) - math.lgamma(0.5 * TAILS) - 0.5 * size * math.log(TAILS * math.pi)
+    constant = student_constant(size)
     for j in range(size):
         constant += 0.5 * math.log(variance_of(scaler, j))
     mixture.log_constant = constant

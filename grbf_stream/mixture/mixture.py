@@ -4,6 +4,8 @@ A group is a class, a level of the density or a taught state. Plain distances in
 pick a shortlist, and only that is evaluated in full.
 """
 
+import math
+
 import numpy as np
 
 from grbf_stream._compiled import search, vectors
@@ -70,6 +72,12 @@ class Mixture(State):
     whitened: Floats = table("features+", scratch=True)  # and by Σ_r
     blind: Floats = table("features", "features+", scratch=True)
     unknown: Floats = table("features", "features+", scratch=True)
+
+
+@step
+def student_constant(size: int) -> float:
+    """ln of the peak density of a unit Student-t field in `size` dimensions."""
+    return math.lgamma(0.5 * (TAILS + size)) - math.lgamma(0.5 * TAILS) - 0.5 * size * math.log(TAILS * math.pi)
 
 
 @step

@@ -21,7 +21,7 @@ UNCHANGED = Acceptance(0.0, 0.0)
 
 def of_present(monitor: MonitorState, j: int) -> Acceptance:
     """What would make feature j's present behaviour normal."""
-    normal, lasting = monitor.baselines[monitor.states.present], monitor.blame.standing
+    normal, lasting = monitor.present_baseline(), monitor.blame.standing
     before = float(lasting.accepted[j])
     if monitor.blame.status[j] == blame.BLAMED:
         shift, extent = _of_excursion(monitor, normal, j)

@@ -4,7 +4,7 @@ import numpy as np
 
 from grbf_stream._compiled.compiler import step
 from grbf_stream._compiled.state import State, axis, table
-from grbf_stream.arrays import Doubles
+from grbf_stream.arrays import Doubles, oldest_first
 
 WORSE, EASED = 1, 2  # news: a feature was blamed or grew worse; one was released
 OPENED, CLOSED, REVIEW = 8, 16, 32
@@ -28,7 +28,7 @@ class Alarm(State):
 
     def rows(self) -> Doubles:
         """Its latest samples, oldest first."""
-        return np.roll(self.recent[: self.age], -self.age, axis=0)
+        return oldest_first(self.recent, self.age)
 
 
 @step

@@ -34,7 +34,7 @@ from grbf_stream.density import tail
 from grbf_stream.density.landmarks import scramble
 from grbf_stream.density.tail import Tail
 from grbf_stream.mixture import scaler
-from grbf_stream.mixture.mixture import TAILS
+from grbf_stream.mixture.mixture import student_constant
 from grbf_stream.mixture.scaler import Scaler
 from grbf_stream.monitor import autoregression, calibration, charts, creep, daily, regimes
 from grbf_stream.monitor.autoregression import Autoregression
@@ -59,6 +59,7 @@ from grbf_stream.monitor.views import (
     VIEW_OF,
     VIEWS,
 )
+from grbf_stream.rows.lengths import DAY
 
 NEURONS = 8.0
 BLOCKS = 14.0  # refreshes in a stretch as long as the warm-up
@@ -411,7 +412,7 @@ def learn(baseline: Baseline, row: Doubles, isolated: Floats, is_healthy: bool) 
         if baseline.refreshed:
             tail.learn(baseline.tail, -baseline.log_likelihood)
     memory = max(2.0 * baseline.horizon / daily.SLOTS, 8.0)
-    daily.learn(baseline.profile, baseline.healthy[0], baseline.charts.middle[VALUE_NOW], memory, 1.0)
+    daily.learn(baseline.profile, baseline.healthy[0], baseline.charts.middle[VALUE_NOW], memory)
     _learn_units(baseline, row)
     if baseline.young:
         _learn_young(baseline, row)
@@ -447,7 +448,7 @@ def refresh(baseline: Baseline, counters: Floats, annealed: float, seconds: floa
         smallest = load(baseline.smallest, i)
         share = if_less(load(counters, i), BUSY, RESOLUTION, COUNTER_RESOLUTION)
         store(if_less(0.0, smallest, share * smallest, CONSTANT_RESOLUTION), baseline.resolution, i)
-    creep.allow_season(baseline.charts, seconds / daily.DAY, baseline.learned)
+    creep.allow_season(baseline.charts, seconds / DAY, baseline.learned)
     creep.hold(baseline.charts, baseline.youth, baseline.learned)
     calibration.refresh(baseline.charts, baseline.resolution, baseline.youth, ageing, budget)
     for i in range(0, baseline.features, LANES):
@@ -456,10 +457,7 @@ def refresh(baseline: Baseline, counters: Floats, annealed: float, seconds: floa
         per_unit = load(baseline.scaler.per_unit, i)
         store(if_less(0.0, per_unit, log(maximum(per_unit, 1e-300)), math.nan), baseline.log_spreads, i)
         store(log(deviation) - load(baseline.log_spreads, i), baseline.log_spreads, i)
-    size = baseline.features
-    baseline.log_constant = (
-        math.lgamma(0.5 * (TAILS + size)) - math.lgamma(0.5 * TAILS) - 0.5 * size * math.log(TAILS * math.pi)
-    )
+    baseline.log_constant = student_constant(baseline.features)
     regimes.refresh(baseline.regimes, baseline.variances, baseline.resolution, annealed, RELATION_PULL, keep)
     if baseline.regimes.count > 1:
         regimes.merge(baseline.whole, baseline.regimes)

@@ -208,8 +208,10 @@ def _accuse(blame: Blame, normal: Baseline, row: Doubles, seconds: float) -> int
     guiltiest = events = 0
     most = -1.0
     for j in range(blame.features):
-        if _is_suspect(blame, normal, j, SUSPECT) and _guilt(normal, j) > most:
-            guiltiest, most = j, _guilt(normal, j)
+        if _is_suspect(blame, normal, j, SUSPECT):
+            guilt = _guilt(normal, j)
+            if guilt > most:
+                guiltiest, most = j, guilt
     for j in range(blame.features):
         if _is_suspect(blame, normal, j, SUSPECT) and (j == guiltiest or _level_alone(normal, j) > 1.0):
             if not blame.standing.status[j]:

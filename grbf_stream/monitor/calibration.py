@@ -54,7 +54,6 @@ DOUBT = 2.6  # limits widen by this over the square root of the chart's independ
 FEW = 4.2  # and by this over the number of its view's, which is what tells a random walk
 NORMAL_REACH = 3.2  # standard deviations past which the furthest value shows a heavy tail
 HEAVY = 3.3  # the power of that excess by which limits widen, times the share of the budget's rarity not yet seen
-SPIKES = 1.0  # of the heavy tail's samples that an average has room for
 LOWER = 0.75  # of its upper limit, the lower limit of a spread,
 FALL = 0.15  # and how far that is a ratio, and not a difference
 TAME_SIGMAS = 9.0  # standard deviations at which a value is clipped for an average,
@@ -143,7 +142,7 @@ def _set_limits(charts: Charts, c: int, i: int, resolution: Lanes, rarity: float
         limit = strictness * MARGINS[c] * (1.0 + doubt) * maximum(SIGMAS * deviation, BEYOND * furthest * heaviness)
         if VIEW_OF[c] < JITTER and c != single:
             excess = _furthest(charts, single, i, side) - NORMAL_REACH * usual
-            limit += SPIKES * GAINS[c] * clip(excess, 0.0, TAME_SIGMAS * usual)
+            limit += GAINS[c] * clip(excess, 0.0, TAME_SIGMAS * usual)  # room for one sample of a heavy tail
         elif VIEW_OF[c] >= JITTER and side and GAINS[c] < 0.5 * FAST:
             limit *= LOWER * middle / (middle + FALL * limit)
         store(if_less(count, LEAST_VALUES, 0.0, minimum(limit, NOTHING)), charts.limits, side, c, i)

@@ -54,7 +54,8 @@ def hold(charts: Charts, youth: Floats, samples: int) -> None:
         level = load(charts.level, DRIFT, i)
         for c in range(FIRST[VALUE] + 1, DRIFT):
             level = maximum(level, load(charts.level, c, i))
-        is_unexplained = ~below(0.0, _distance(charts, i)) | ~below(_distance(charts, i), charts.season)
+        distance = _distance(charts, i)
+        is_unexplained = ~below(0.0, distance) | ~below(distance, charts.season)
         held = (
             _steady(charts, i)
             & below(CREEPING if samples > YOUNG else YOUNG_CREEPING, level)

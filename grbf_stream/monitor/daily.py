@@ -6,8 +6,8 @@ from grbf_stream._compiled.compiler import long_step, step
 from grbf_stream._compiled.lanes import LANES, finite, if_less, load, maximum, minimum, select, sqrt, store
 from grbf_stream._compiled.state import State, axis, table
 from grbf_stream.arrays import Floats
+from grbf_stream.rows.lengths import DAY
 
-DAY = 86400.0
 SLOTS = 48
 HELPS = 0.6  # the share of a feature's variance that the profile may leave, on days that it had not seen
 POOLING = 0.3  # of a slot's variance comes from that of the whole day
@@ -47,17 +47,17 @@ def follow(profile: Profile, stamp: float) -> None:
 
 
 @step
-def learn(profile: Profile, z: Floats, means: Floats, memory: float, weight: float) -> None:
+def learn(profile: Profile, z: Floats, means: Floats, memory: float) -> None:
     """`memory` is the most samples that a slot stands for."""
     slot = profile.slot
     for i in range(0, profile.features if profile.slots else 0, LANES):
         values = load(z, i)
         present = finite(values)
         error, plain = values - load(profile.expected, i), values - load(means, i)
-        store(load(profile.errors, 0, i) + select(finite(error), weight * error * error, 0.0), profile.errors, 0, i)
-        store(load(profile.errors, 1, i) + select(finite(error), weight * plain * plain, 0.0), profile.errors, 1, i)
-        count = minimum(load(profile.count, slot, i) + select(present, weight, 0.0), memory)
-        gain = select(present, weight / count, 0.0)
+        store(load(profile.errors, 0, i) + select(finite(error), error * error, 0.0), profile.errors, 0, i)
+        store(load(profile.errors, 1, i) + select(finite(error), plain * plain, 0.0), profile.errors, 1, i)
+        count = minimum(load(profile.count, slot, i) + select(present, 1.0, 0.0), memory)
+        gain = select(present, 1.0 / count, 0.0)
         offset = select(present, values - load(profile.mean, slot, i), 0.0)
         store(count, profile.count, slot, i)
         store(load(profile.mean, slot, i) + gain * offset, profile.mean, slot, i)

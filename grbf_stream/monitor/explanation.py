@@ -44,9 +44,9 @@ def explain(monitor: MonitorState, normal: Baseline, columns: list[int]) -> list
     for j in columns[:MOST_DOUBTED]:
         for rival in _rivals(monitor, normal, j):
             names = [each.feature for each in found]
-            other = _of_rival(monitor, normal, rival)
             if rival.column in names:
                 continue
+            other = _of_rival(monitor, normal, rival)
             if rival.is_likelier and not other.low <= other.value <= other.high:
                 place = names.index(j)
                 found[place], other = other._replace(guilt=guilt[j]), found[place]._replace(guilt=0.0)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from grbf_stream._compiled.compiler import kernel, long_step, step
 from grbf_stream._compiled.state import State, axis, scratch, table
 from grbf_stream._compiled.state_type import sibling
-from grbf_stream.arrays import Doubles, Ints
+from grbf_stream.arrays import Doubles, Ints, oldest_first
 from grbf_stream.density import tail
 from grbf_stream.mixture import annealing, scaler
 from grbf_stream.mixture.annealing import Age, Span
@@ -115,12 +115,15 @@ class MonitorState(State):
             elif self.baseline.is_warm and wear.needs_room(self.wear):
                 self.wear.make_room()
             else:
-                self.baselines[self.states.present].make_room()
+                self.present_baseline().make_room()
+
+    def present_baseline(self) -> Baseline:
+        """That of the healthy state which the machine is in."""
+        return self.baselines[self.states.present]
 
     def labelled_rows(self, label: int) -> Doubles:
         """The latest rows of a class, oldest first."""
-        seen = self.labels_seen[label]
-        return np.roll(self.labelled[label, :seen], -seen, axis=0)
+        return oldest_first(self.labelled[label], self.labels_seen[label])
 
     def normal_values(self) -> Doubles:
         """Each feature's healthy mean, without its offset; or NaN. A counter has none."""
@@ -180,7 +183,8 @@ def _learn_label(monitor: MonitorState, label: int) -> None:
 
 
 @long_step
-def _release_all(monitor: MonitorState, normal: Baseline) -> None:
+def _release_all(monitor: MonitorState) -> None:
+    normal = _present(monitor)
     for j in range(monitor.features):
         blame.clear(monitor.blame, normal, j)
 
@@ -198,9 +202,9 @@ def _release_failed(monitor: MonitorState, normal: Baseline) -> None:
 
 
 @kernel
-def release(monitor: MonitorState, j: int) -> None:
-    """Stop blaming feature j, and forget what led to it."""
-    blame.clear(monitor.blame, _present(monitor), j)
+def release_all(monitor: MonitorState) -> None:
+    """Stop blaming every feature, and forget what led to it."""
+    _release_all(monitor)
 
 
 @kernel
@@ -244,7 +248,6 @@ def _score(monitor: MonitorState, is_followed: bool, scores: Doubles) -> None:
     scores[batch.LOG_LIKELIHOOD] = log_likelihood
     scores[batch.NOVELTY] = tail.novelty(-log_likelihood, first.tail.lasting_middle, first.tail.lasting_edge)
     scores[batch.MOVING] = monitor.moving
-    scores[batch.TYPICAL] = -first.tail.middle
 
 
 @step
@@ -348,7 +351,7 @@ def _take(
     if not _is_example(monitor, label) or monitor.is_fault[label]:
         level = _watch(monitor, stamp, is_break, mode, label)
     elif monitor.blame.blamed:
-        _release_all(monitor, _present(monitor))
+        _release_all(monitor)
     scores[batch.LEVEL] = _sound(monitor, level, label)
     conditioning.remember(inputs, readings, first.youth)
     for k in range(inputs.flips):

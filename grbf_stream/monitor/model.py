@@ -124,11 +124,10 @@ class Monitor:
         state = self.state
         self.settle()
         if not is_raised:
-            for j in range(state.features if state.alarm.is_open or state.blame.blamed else 0):
-                kernel.release(state, j)
-            state.alarm.age = state.alarm.told = state.alarm.news = state.labelled_fault = state.named = (
-                state.states.suspected
-            ) = 0
+            if state.alarm.is_open or state.blame.blamed:
+                kernel.release_all(state)
+            state.alarm.age = state.alarm.told = state.alarm.news = 0
+            state.labelled_fault = state.named = state.states.suspected = 0
             state.states.cusum[:] = 0.0
         state.alarm.is_open = is_raised
         state.alarm.hold = alarm.RESUMED_HOLD if is_raised else 0

@@ -37,16 +37,16 @@ class Reporter(NamedTuple):
         )
 
     def blamed(self) -> list[Any]:
-        return [self.features[j] for j in np.flatnonzero(self.state.blame.status == blame.BLAMED).tolist()]
+        return [self.features[j] for j in self._blamed_columns()]
 
     def anomaly(self, guess: Any, is_worse: bool) -> Anomaly | None:
         """For the sample just taken, whose label the classifier would `guess`. None if the fault seems to be ending."""
         state, blamed = self.state, self.state.blame
-        columns = np.flatnonzero(blamed.status == blame.BLAMED).tolist()
+        columns = self._blamed_columns()
         if columns and not is_worse and blamed.recovery.calm[columns].all():
             return None
         newest = [j for j in columns if blamed.excursions.unreported[j] == 0] or columns
-        found = explanation.explain(state, state.baselines[state.states.present], columns)
+        found = explanation.explain(state, state.present_baseline(), columns)
         strength = max([1.0, *map(self._strength, columns)])
         recognition, nearest = self._recognise()
         return Anomaly(
@@ -59,6 +59,9 @@ class Reporter(NamedTuple):
             is_worse=is_worse,
         )
 
+    def _blamed_columns(self) -> list[int]:
+        return np.flatnonzero(self.state.blame.status == blame.BLAMED).tolist()
+
     def _named(self, found: Deviation) -> Deviation:
         numbers = {name: float(getattr(found, name)) for name in ("value", "low", "high", "size", "guilt")}
         numbers |= {end: 0.0 for end in ("low", "high") if abs(numbers[end]) < ROUNDING * (found.high - found.low)}
@@ -67,7 +70,7 @@ class Reporter(NamedTuple):
         )
 
     def _strength(self, j: int) -> float:
-        normal, excursion = self.state.baselines[self.state.states.present], self.state.blame.excursions
+        normal, excursion = self.state.present_baseline(), self.state.blame.excursions
         limit = excursions.limit(excursion, normal, 1, j)
         lasting = abs(excursion.shifts.item(1, j)) / limit / LASTING if limit > 0 else 0.0
         return max(float(normal.charts.level[explanation.SINGLE_CHARTS, j].max()), lasting)

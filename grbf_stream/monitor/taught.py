@@ -12,7 +12,7 @@ import numpy as np
 
 from grbf_stream import threads
 from grbf_stream._compiled.panels import PANEL
-from grbf_stream.arrays import Doubles, Floats
+from grbf_stream.arrays import Doubles, Floats, spaced_runs
 from grbf_stream.monitor import fitting, states, teaching
 from grbf_stream.monitor.evidence import MOST_PLACES
 from grbf_stream.monitor.fitting import TaughtState
@@ -149,7 +149,4 @@ def _fit(given: Teaching, monitor: MonitorState) -> TaughtState:
 
 
 def _kept(rows: Doubles) -> Doubles:
-    if len(rows) <= MOST_PLACES:
-        return rows
-    run = MOST_PLACES // KEPT_RUNS
-    return rows[(np.linspace(0, len(rows) - run, KEPT_RUNS).astype(int)[:, None] + np.arange(run)).ravel()]
+    return rows if len(rows) <= MOST_PLACES else spaced_runs(rows, KEPT_RUNS, MOST_PLACES // KEPT_RUNS)

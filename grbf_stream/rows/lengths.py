@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from grbf_stream.errors import InputError
 
-WEEK = 7 * 86400
-SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": WEEK}
+DAY = 86400
+WEEK = 7 * DAY
+SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": DAY, "w": WEEK}
 
 
 class Length(NamedTuple):

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from grbf_stream.arrays import means
+from grbf_stream.arrays import means, oldest_first
 from grbf_stream.mixture.scaler import LIVE
 from grbf_stream.monitor import checks, conditioning
 from grbf_stream.storage import schema
@@ -156,7 +156,7 @@ def _monitor(old: Part, subjects: dict[int, monitor.Subject]) -> monitor.Monitor
         teachings.append(facts | {"rows": F64.of(_rates(taught, places, is_counter)), "subject": subject})
     labelled = []
     for ring, seen in zip(part["labelled"], part["labels_seen"].tolist(), strict=True):
-        latest = np.roll(ring[:seen], -seen, axis=0)
+        latest = oldest_first(ring, seen)
         labelled.append(F64.of(_rates(latest, np.arange(len(latest)), is_counter)))
     return _record(
         monitor.Monitor,

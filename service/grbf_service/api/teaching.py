@@ -12,6 +12,7 @@ from grbf_service.engine.names import Names
 from grbf_service.engine.scored import Table
 from grbf_service.errors import ServiceError
 from grbf_service.store.durable import DurableEngine
+from grbf_stream.arrays import spaced_runs
 from grbf_stream.stream import Subject, Teaching
 from grbf_wire import requests
 from grbf_wire.basics import matches
@@ -41,11 +42,8 @@ def teach(engine: DurableEngine, request: requests.Teach) -> Done:
     twins = queries.matching(engine, request.also) if request.also else []
     word = Teaching(request.label, not request.normal, rows, len(rows), Subject(key, first, last, group))
     for number, earlier in stream.model.teachings.items():
-        twins += (
-            [holder for holder in engine.taught.keys(number) if holder in engine.keys]
-            if word.contradicts(earlier)
-            else []
-        )
+        if word.contradicts(earlier):
+            twins += [holder for holder in engine.taught.keys(number) if holder in engine.keys]
     keys = list(dict.fromkeys([key, *twins]))
     for each in keys:
         operations.check(engine.prepare(each), message)
@@ -104,11 +102,7 @@ def _correct(engine: DurableEngine, message: messages.Teach | messages.Undo) -> 
     groups = {each.subject.group for each in changed if each.subject.group}
     for alert in engine.log.closed_like(message.key, groups, {each.label for each in changed}):
         was, fields = before.fields(alert), after.fields(alert)
-        if (
-            alert.kind not in _UNTEACHABLE
-            and fields != was
-            and (names.differ(alert, fields) or alert.confidence != fields["confidence"])
-        ):
+        if alert.kind not in _UNTEACHABLE and fields != was and names.differ(alert, fields):
             engine.events.append(lifecycle.advance(alert, Cause.REVISED, **fields))
 
 
@@ -153,5 +147,4 @@ def _thinned(rows: np.ndarray) -> np.ndarray:
     if len(rows) <= most:
         return rows
     run = max(most // RUNS, SHORTEST_RUN)
-    starts = np.linspace(0, len(rows) - run, most // run).astype(int)
-    return rows[(starts[:, None] + np.arange(run)).ravel()]
+    return spaced_runs(rows, most // run, run)

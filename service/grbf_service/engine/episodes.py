@@ -135,7 +135,7 @@ class Episodes(Struct):
             elif subject in self.withdrawn and not is_over:
                 closed = replace(self.withdrawn.pop(subject), is_open=False)
                 self.alerts[subject] = _emit(now, closed, Cause.REOPENED, **fields)
-            elif not is_over and fields and names.differ(alert, fields) | (alert.confidence != fields["confidence"]):
+            elif not is_over and fields and names.differ(alert, fields):
                 self.alerts[subject] = _emit(now, alert, Cause.REVISED, **fields)
 
     def let_go(self) -> None:

@@ -59,4 +59,4 @@ class Names(NamedTuple):
 
 
 def differ(alert: Alert, fields: Mapping[str, Any]) -> bool:
-    return (alert.kind, alert.label) != (fields["kind"], fields["label"])
+    return any(getattr(alert, name) != value for name, value in fields.items())

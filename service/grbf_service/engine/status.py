@@ -6,10 +6,9 @@ from grbf_service import config
 from grbf_service.engine.names import Names
 from grbf_service.engine.stream import Stream
 from grbf_stream import stream as library
+from grbf_stream.rows.lengths import DAY
 from grbf_wire.events import StandingChange
 from grbf_wire.replies import Forecast, Status, Teaching, Wear
-
-DAY = 86400.0
 
 
 def status_of(stream: Stream) -> Status:

@@ -51,12 +51,10 @@ def describe_finding(kind: str, finding: Finding) -> str:
     if kind == "missing":
         return f"{feature} is missing"
     if kind == "limit":
-        bound = (
-            f"above its max of {high:.12g}"
-            if high is not None and value > high
-            else f"below its min of {low or 0:.12g}"
-        )
-        excess = value - high if high is not None and value > high else (low or 0) - value
+        if high is not None and value > high:
+            bound, excess = f"above its max of {high:.12g}", value - high
+        else:
+            bound, excess = f"below its min of {low or 0:.12g}", (low or 0) - value
         return f"{feature} reads {value:.{precision(abs(value), excess)}g}, {bound}"
     low, high = low or 0.0, high or 0.0
     digits = precision(max(abs(low), abs(high)), high - low)

@@ -17,8 +17,15 @@ from grbf_wire.events import Alert
 MOST_SIGNALS = 10
 MOST_SHADED = 200
 INK, FAINT, LIMIT = "#1f4e79", "#a9bfd4", "#c0392b"
-SHADES = {"novel": "#e74c3c", "known fault": "#8e44ad", "drift": "#e67e22", "stuck": "#16a085", "silent": "#7f8c8d"}
-SHADES |= {"missing": "#2980b9", "limit": "#922b21"}
+SHADES = {
+    "novel": "#e74c3c",
+    "known fault": "#8e44ad",
+    "drift": "#e67e22",
+    "stuck": "#16a085",
+    "silent": "#7f8c8d",
+    "missing": "#2980b9",
+    "limit": "#922b21",
+}
 
 _STYLE: Any = {"svg.fonttype": "none", "text.parse_math": False, "font.size": 9, "axes.spines.top": False}
 _STYLE |= {"axes.spines.right": False, "axes.titlelocation": "left", "axes.titlesize": 9, "axes.titlepad": 2}

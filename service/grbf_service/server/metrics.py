@@ -157,9 +157,8 @@ def _wear(statuses: list[Status]) -> Iterator[Metric]:
             distance.add_metric([status.key, wear.feature], wear.distance)
             if wear.rate is not None:
                 rate.add_metric([status.key, wear.feature], wear.rate)
-        for estimate in ("earliest", "likeliest", "latest") if (forecast := status.forecast) else ():
-            seconds = getattr(forecast, estimate)
-            left.add_metric(
-                [status.key, str(forecast and forecast.limit), estimate], math.inf if seconds is None else seconds
-            )
+        if forecast := status.forecast:
+            for estimate in ("earliest", "likeliest", "latest"):
+                seconds = getattr(forecast, estimate)
+                left.add_metric([status.key, str(forecast.limit), estimate], math.inf if seconds is None else seconds)
     yield from (count, standing, distance, rate, left)

@@ -11,10 +11,10 @@ from pandas.tseries.api import guess_datetime_format
 from grbf_service.errors import ServiceError
 from grbf_service.inputs.files import numbers
 from grbf_stream.arrays import Doubles
+from grbf_stream.rows.lengths import DAY
 from grbf_wire.basics import EARLIEST_TIME, LATEST_TIME
 
 PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
-DAY = 86400.0
 
 _DATE = re.compile(r"\d{1,4}([-/. ])(\d{1,2}|[^\W\d]{3,9})\1\d{2,4}|[^\W\d]{3,9}\.? \d{1,2},? \d{4}|\d{8}T\d{4}")
 _ZONED = r"\d:\d\d(?:\.\d+)? ?(?:Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)$"
